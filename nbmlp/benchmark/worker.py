@@ -1,0 +1,125 @@
+"""A contestant's own process: both ends of the pipe, and the environment it runs in."""
+
+import contextlib
+import os
+import pickle
+import pkgutil
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from nbmlp.benchmark.job import Job
+
+# Each library sizes its pool from one of these when it loads. XLA, under JAX, reads PJRT_NPROC.
+_THREAD_LIMITS = (
+    "BLIS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "PJRT_NPROC",
+    "VECLIB_MAXIMUM_THREADS",
+)
+# These override OpenBLAS's detection of the processor, which would handicap scikit-learn.
+_BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+class ContestantError(Exception):
+    """A contestant raised an exception, or its process died. The message is one line."""
+
+
+class Fit(NamedTuple):
+    """The wall time, processor time over all threads, and last epoch's loss of one fit."""
+
+    seconds: float
+    cpu_seconds: float
+    loss: float
+
+
+def run_python(code: str, threads: int, **variables: str) -> subprocess.Popen[bytes]:
+    """Start an interpreter that runs `code` on at most `threads` threads.
+
+    It finds the same modules as this process and has `variables` in its environment. Its standard
+    input and output are pipes.
+    """
+    environment = {name: value for name, value in os.environ.items() if name not in _BLAS_OVERRIDES}
+    environment |= dict.fromkeys(_THREAD_LIMITS, str(threads))
+    environment |= {"PYTHONPATH": os.pathsep.join(sys.path), **variables}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", code],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        process_group=0 if os.name == "posix" else None,  # Keeps Ctrl-C for the parent to handle.
+    )
+
+
+class Worker:
+    """A process that runs one contestant's fits on request.
+
+    The process starts at the first request, and again after a failure.
+
+    Parameters
+    ----------
+    contestant : str
+        The ``"module:function"`` that does the fitting.
+    threads : int
+        The most threads that the contestant may compute on.
+    """
+
+    def __init__(self, contestant: str, threads: int) -> None:
+        self._contestant = contestant
+        self._threads = threads
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def fit(self, job: Job) -> Fit:
+        """Time one fit, or raise `ContestantError`."""
+        if self._process is None:
+            self._process = run_python(f"from {__name__} import serve; serve()", self._threads)
+        process = self._process
+        assert process.stdin is not None
+        assert process.stdout is not None
+        try:
+            pickle.dump((self._contestant, job), process.stdin)
+            process.stdin.flush()
+            reply = pickle.load(process.stdout)
+        except (EOFError, OSError):
+            reply = f"its process died with exit status {process.wait()}"
+        if isinstance(reply, str):
+            self.close()
+            raise ContestantError(reply)
+        return reply
+
+    def close(self) -> None:
+        """End the process, even in the middle of a fit."""
+        if self._process is not None:
+            with contextlib.suppress(BrokenPipeError), self._process:
+                self._process.kill()
+            self._process = None
+
+
+def serve() -> None:
+    """Answer each request on standard input with a `Fit` or an error message, until it closes."""
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A plugin's print must not enter a reply.
+    with replies, contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            request = pickle.load(sys.stdin.buffer)
+            reply: Fit | str
+            try:
+                reply = _time_fit(*request)
+            except Exception as error:
+                reply = " ".join(f"{type(error).__name__}: {error}".split())
+            pickle.dump(reply, replies)
+
+
+def _time_fit(contestant: str, job: Job) -> Fit:
+    fit = pkgutil.resolve_name(contestant)
+    X, y = job.make_data()
+    start, cpu_start = time.perf_counter(), time.process_time()
+    losses = fit(job, X, y)
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+    if len(losses) != job.shape.epochs:
+        raise RuntimeError(f"it ran {len(losses)} epochs of {job.shape.epochs}")
+    return Fit(seconds, cpu_seconds, float(losses[-1]))

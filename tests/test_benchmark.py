@@ -1,0 +1,189 @@
+import argparse
+import os
+import re
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from nbmlp import benchmark
+from nbmlp.benchmark import timing
+from nbmlp.benchmark.contestants import fit_scikit_learn, missing_from_scikit_learn
+from nbmlp.benchmark.job import DTYPES, Job, Shape
+from nbmlp.benchmark.table import format_race
+from nbmlp.benchmark.timing import Race, run_race, start_workers
+from nbmlp.benchmark.worker import ContestantError, Fit
+
+TINY = Shape((5, 4, 3), batch_size=8, steps_per_epoch=3, epochs=2)
+QUICK = "--layers 5,4,3 --batch-size 8 --steps-per-epoch 3 --epochs 2 --repeats 1"
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(timing, "PAUSE_SECONDS", 0)
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Make a contestant from the body of its function."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(name, body):
+        source = "import os\ndef fit(job, X, y):\n" + textwrap.indent(body, "    ")
+        (tmp_path / f"stand_in_{name}.py").write_text(source)
+        return f"stand_in_{name}:fit"
+
+    return write
+
+
+class FakeWorker:
+    def __init__(self, name, log, fail_at=None):
+        self.name, self.log, self.fail_at = name, log, fail_at
+
+    def fit(self, job):
+        self.log.append((self.name, job.shape.epochs))
+        if len(self.log) == self.fail_at:
+            raise ContestantError("broken")
+        return Fit(seconds=len(self.log), cpu_seconds=0, loss=0)
+
+
+def run_command(options):
+    parser = argparse.ArgumentParser()
+    benchmark.add_arguments(parser)
+    try:
+        return benchmark.run(parser.parse_args(f"{QUICK} {options}".split()))
+    except SystemExit as stop:
+        return stop.code
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_data_have_every_class_and_the_jobs_dtype(dtype):
+    X, y = Job(Shape((2, 24), 8, 3, 1), dtype).make_data()
+    assert (X.shape, X.dtype) == ((24, 2), dtype)
+    assert set(y) == set(range(24))
+
+
+@pytest.mark.parametrize(("n_targets", "shape"), [(1, (24,)), (3, (24, 3))])
+def test_regression_targets_are_positive_and_in_the_jobs_dtype(n_targets, shape):
+    _, y = Job(Shape((5, n_targets), 8, 3, 1), "float32", "regression").make_data()
+    assert (y.shape, y.dtype) == (shape, np.float32)
+    assert (y > 0).all()
+
+
+@pytest.mark.parametrize("layers", [(1, 2), (54, 256, 7), (4096, 4096, 4096, 1000)])
+@pytest.mark.parametrize("batch_size", [1, 200, 50_000])
+def test_chosen_length_has_several_epochs_and_modest_data(layers, batch_size):
+    shape = Shape.sized_for_timing(layers, batch_size)
+    assert shape.epochs >= 3
+    assert layers[-1] <= shape.n_samples <= max(batch_size, 20_000)
+
+
+def test_scikit_learn_keeps_the_parts_it_has_and_defaults_the_rest():
+    def losses(**parts):
+        job = Job(TINY, parts=parts)
+        return fit_scikit_learn(job, *job.make_data())
+
+    assert losses(activation="snake", dropout=0.1, regularizers={"l1": 1.0}) == losses()
+    assert losses(loss="log_loss") == losses()
+    assert losses(activation="tanh") != losses()
+    job = Job(TINY, parts={"activation": "tanh", "loss": "poisson"})
+    assert missing_from_scikit_learn(job) == {"loss": "poisson"}
+
+
+def test_contestants_take_turns_after_an_untimed_epoch():
+    log = []
+    race = run_race(Job(TINY), {name: FakeWorker(name, log) for name in "ab"}, repeats=2)
+    assert log == [("a", 1), ("b", 1), ("a", 2), ("b", 2), ("a", 2), ("b", 2)]
+    assert [fit.seconds for fit in race.fits["b"]] == [4, 6]
+
+
+@pytest.mark.parametrize(("failing", "fail_at", "finishers"), [("a", 3, []), ("b", 4, ["a"])])
+def test_a_failed_peer_drops_out_and_a_failed_reference_ends_the_race(failing, fail_at, finishers):
+    log = []
+    race = run_race(Job(TINY), {name: FakeWorker(name, log, fail_at) for name in "ab"}, repeats=2)
+    assert race.failures == {failing: "broken"}
+    assert list(race.fits) == finishers
+
+
+def test_table_gives_median_spread_loss_and_ratio():
+    fits = {"a": [6e-6] * 3, "b": [12e-6, 18e-6, 30e-6]}
+    race = Race(Job(TINY), "a", {name: [Fit(s, s, 0.25) for s in fits[name]] for name in fits})
+    assert format_race(race).splitlines()[-1].split() == ["b", "3.0", "100%", "0.25000", "3.00x"]
+
+
+def test_worker_is_a_separate_process_with_limited_threads(stand_in, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_L2_SIZE", "512")
+    body = (
+        "from threadpoolctl import threadpool_info\n"
+        "print('noise', flush=True)\n"
+        "assert not {'OPENBLAS_CORETYPE', 'OPENBLAS_L2_SIZE'} & set(os.environ)\n"
+        "assert all(pool['num_threads'] == 1 for pool in threadpool_info())\n"
+        "return [0, os.getpid()]"
+    )
+    with start_workers({"a": stand_in("a", body)}, threads=1) as workers:
+        first, second = (workers["a"].fit(Job(TINY)).loss for _ in range(2))
+    assert first == second != os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("os._exit(7)", "its process died with exit status 7"),
+        ("raise EOFError('two\\nlines')", "EOFError: two lines"),
+        ("return [0]", "it ran 1 epochs of 2"),
+    ],
+)
+def test_worker_reports_a_failure_and_recovers(stand_in, body, message):
+    contestant = stand_in("a", f"if job.dtype == 'float64':\n    return [2, 1]\n{body}")
+    with start_workers({"a": contestant}, threads=1) as workers:
+        with pytest.raises(ContestantError, match=message):
+            workers["a"].fit(Job(TINY, "float32"))
+        assert workers["a"].fit(Job(TINY, "float64")).loss == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--layers 54", "such as 54,256,7"),
+        ("--layers 54,0,7", "positive whole number"),
+        ("--layers 54,1", "number of classes"),
+        ("--layers 54,25", "number of classes"),
+        ("--repeats 0", "positive whole number"),
+        ("--regularizer l1", "NAME=VALUE"),
+        ("--threads 100000", "there are only"),
+    ],
+)
+def test_bad_option_is_explained(capsys, options, message):
+    assert run_command(options) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_import_adds_no_heavy_library():
+    code = (
+        "import sys, nbmlp; before = set(sys.modules); import nbmlp.benchmark;"
+        "assert not (set(sys.modules) - before) & {'numba', 'sklearn', 'tqdm', 'matplotlib'}"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "options", ["--activation tanh", "--task regression --loss poisson --layers 5,4,1"]
+)
+def test_command_trains_the_same_model_in_both_libraries(capsys, options):
+    assert run_command(f"--dtype float64 {options}") == 0
+    ours, theirs = re.findall(r"(\S+) +\S+x$", capsys.readouterr().out, re.MULTILINE)
+    assert float(ours) == pytest.approx(float(theirs), rel=1e-4)
+
+
+def test_command_says_what_scikit_learn_lacks(capsys):
+    assert run_command("--dropout 0.1 --regularizer l1=1e-5") == 0
+    lacking = "scikit-learn does not have dropout=0.1, regularizers={'l1': 1e-05}"
+    assert lacking in capsys.readouterr().out
+
+
+def test_command_reports_an_unknown_plugin_in_one_line(capfd):
+    assert run_command("--activation rellu") == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert "rellu" in line
