@@ -1,0 +1,1 @@
+"""nbmlp beside scikit-learn, PyTorch and JAX. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,53 @@
+"""The work around the training steps, which an estimator's ``fit`` does for itself."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import check_X_y
+
+from nbmlp.benchmark.job import SEED, Job, Shape
+
+
+class Prepared(NamedTuple):
+    """What a training loop starts from.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_samples, n_features)
+    labels : ndarray of shape (n_samples,)
+        Class indices, which are floats like X if there are two classes.
+    layers : list of (weights, bias)
+        Two classes have one output.
+    epochs : iterator of ndarray of shape (steps_per_epoch, batch_size)
+        The rows of each batch, shuffled when that epoch is reached.
+    """
+
+    X: np.ndarray
+    labels: np.ndarray
+    layers: list[tuple[np.ndarray, np.ndarray]]
+    epochs: Iterator[np.ndarray]
+
+
+def prepare(job: Job, X: np.ndarray, y: np.ndarray) -> Prepared:
+    """Check the data, then draw the weights and row orders that scikit-learn would draw."""
+    X, y = check_X_y(X, y)
+    classes, labels = np.unique(y, return_inverse=True)
+    widths = list(job.shape.layers)
+    if len(classes) == 2:
+        widths[-1], labels = 1, labels.astype(X.dtype)
+    rng = np.random.RandomState(SEED)
+    layers = []
+    for fan_in, fan_out in pairwise(widths):
+        bound = np.sqrt(6 / (fan_in + fan_out))
+        drawn = rng.uniform(-bound, bound, (fan_in + 1, fan_out)).astype(X.dtype, copy=False)
+        layers.append((drawn[:-1], drawn[-1]))
+    return Prepared(X, labels, layers, _shuffled_epochs(job.shape, rng))
+
+
+def _shuffled_epochs(shape: Shape, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+    order = np.arange(shape.n_samples)
+    for _ in range(shape.epochs):
+        rng.shuffle(order)
+        yield order.reshape(-1, shape.batch_size)

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from benchmarks.report import Report
+from benchmarks.shapes import SHAPES
+from nbmlp.benchmark.job import Job
+from nbmlp.benchmark.timing import Race
+from nbmlp.benchmark.worker import Fit
+
+
+@pytest.fixture
+def report():
+    def race(shape, seconds, failures):
+        fits = {name: [Fit(time, time, 0.5)] for name, time in seconds.items()}
+        return Race(Job(SHAPES[shape]), "nbmlp", fits, failures)
+
+    report = Report(threads=1, repeats=1)
+    report.add("small", race("small", {"nbmlp": 1, "scikit-learn": 8, "jax": 3}, {}))
+    report.add("deep", race("deep", {"nbmlp": 2, "scikit-learn": 4}, {"jax": "died"}))
+    report.add("wide", race("wide", {}, {"nbmlp": "died"}))
+    report.startup = {"scikit-learn": [2.0], "nbmlp, warm cache": [3.0]}
+    return report
+
+
+def test_text_has_ratios_geometric_means_and_startup(report):
+    lines = [" ".join(line.split()) for line in report.to_text().splitlines()]
+    assert "scikit-learn 8.00x 2.00x 4.00x" in lines
+    assert "jax 3.00x failed 3.00x" in lines
+    assert "nbmlp, warm cache 3.00 - 1.50x" in lines
+
+
+def test_json_has_measurements_failures_and_versions(report):
+    record = json.loads(report.to_json())
+    assert record["races"]["float32"]["deep"]["contestants"]["scikit-learn"]["ratio"] == 2
+    assert record["geometric_means"]["float32"] == pytest.approx({"scikit-learn": 4, "jax": 3})
+    assert len(record["failures"]) == 2
+    assert "scikit-learn" in record["machine"]["versions"]
+
+
+def test_plot_is_saved_despite_failures(report, tmp_path):
+    pytest.importorskip("matplotlib")
+    from benchmarks.plot import save_plot
+
+    save_plot(report, tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
