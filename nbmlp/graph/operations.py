@@ -1,0 +1,158 @@
+"""The basic elementwise operations: what each computes, and its derivative.
+
+Everything else that a formula may call is a composition of these (see `vocabulary`). Truth
+values are the numbers 0 and 1.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+# The multipliers of Chris Wellons's "lowbias32" integer hash, and 2**32 over the golden ratio.
+HASH_MULTIPLIERS = 0x7FEB352D, 0x846CA68B
+HASH_STRIDE = 0x9E3779B9
+DRAW_BITS = 23  # with the half step that keeps a draw off 0 and 1, this fills a float32
+
+
+class Operation(NamedTuple):
+    """One row of the table.
+
+    Attributes
+    ----------
+    arity : int
+        The number of arguments.
+    evaluate : callable
+        The operation on NumPy arrays.
+    adjoints : callable or None
+        ``adjoints(g, y, *arguments)`` gives each argument's adjoint from the result `y` and its
+        adjoint `g`, or None for an argument that has none. Rules use `y` where they can, because
+        it is usually stored anyway.
+    """
+
+    arity: int
+    evaluate: Callable[..., Any]
+    adjoints: Callable[..., tuple[Any, ...]] | None = None
+
+
+def apply(name: str, *arguments: Any) -> Any:
+    """Apply a basic operation: traced if any argument is symbolic, and otherwise in NumPy."""
+    for argument in arguments:
+        if hasattr(argument, "__operation__"):
+            return argument.__operation__(name, *arguments)
+    return OPERATIONS[name].evaluate(*arguments)
+
+
+def chain(g: Any, slope: Any) -> Any:
+    """Multiply so that 0 times anything is 0: a branch that was not taken contributes nothing."""
+    return apply("chain", g, slope)
+
+
+def stop_gradient(x: Any) -> Any:
+    """Return `x`, to be treated as a constant by every derivative."""
+    return apply("stop", x)
+
+
+def hash_words(words: list[Any], word: Callable[[int], Any]) -> Any:
+    """Hash unsigned 32-bit integers of any type; `word` makes a constant of that type."""
+    state = word(0)
+    for value in words:
+        state = state + (value + word(1)) * word(HASH_STRIDE)
+        state = (state ^ (state >> word(16))) * word(HASH_MULTIPLIERS[0])
+        state = (state ^ (state >> word(15))) * word(HASH_MULTIPLIERS[1])
+        state = state ^ (state >> word(16))
+    return state >> word(32 - DRAW_BITS)
+
+
+def _draw(*counters: Any) -> Any:
+    with np.errstate(over="ignore"):
+        bits = hash_words([np.asarray(c).astype(np.uint32) for c in counters], np.uint32)
+    return (bits + 0.5) / 2**DRAW_BITS
+
+
+def digamma(x: Any) -> Any:
+    """The derivative of `gammaln`, from operations that can be differentiated again."""
+    shifted = np.where(x > 0, x, 1 - x)
+    steps = sum(1 / (shifted + k) for k in range(10))  # the series needs an argument above 10
+    shifted = shifted + 10
+    series = 0.0
+    for order, bernoulli in reversed(list(enumerate(special.bernoulli(14)[2::2], 1))):
+        series = (series + bernoulli / (2 * order)) / shifted**2
+    positive = np.log(shifted) - 0.5 / shifted - series - steps
+    return np.where(x > 0, positive, positive - np.pi / np.tan(np.pi * (x - np.rint(x))))
+
+
+def _unary(evaluate: Callable[..., Any], slope: Callable[[Any, Any], Any]) -> Operation:
+    return Operation(1, evaluate, lambda g, y, a: (chain(g, slope(y, a)),))
+
+
+def _comparison(compare: np.ufunc) -> Operation:
+    return Operation(2, lambda a, b: compare(a, b) * 1.0)
+
+
+def _route(condition: Any, g: Any) -> tuple[Any, Any]:
+    return np.where(condition, g, 0), np.where(condition, 0, g)
+
+
+def _product_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    return chain(g, b), chain(g, a)
+
+
+def _power_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    return chain(chain(g, b), a ** (b - 1)), chain(g, chain(y, np.log(a)))
+
+
+def _logaddexp_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    return chain(g, special.expit(a - b)), chain(g, special.expit(b - a))
+
+
+def _gaussian(a: Any) -> Any:
+    return 2 / np.sqrt(np.pi) * np.exp(-(a**2))
+
+
+OPERATIONS: dict[str, Operation] = {
+    "add": Operation(2, np.add, lambda g, y, a, b: (g, g)),
+    "subtract": Operation(2, np.subtract, lambda g, y, a, b: (g, -g)),
+    "negative": Operation(1, np.negative, lambda g, y, a: (-g,)),
+    "multiply": Operation(2, np.multiply, _product_rule),
+    "chain": Operation(2, lambda a, b: np.where((a == 0) | (b == 0), 0, a * b), _product_rule),
+    "divide": Operation(2, np.divide, lambda g, y, a, b: (chain(g, 1 / b), chain(g, -y / b))),
+    "power": Operation(2, np.power, _power_rule),
+    "logaddexp": Operation(2, np.logaddexp, _logaddexp_rule),
+    # A tie goes to the second argument, so the subgradient of maximum(z, 0) at 0 is 0.
+    "maximum": Operation(2, np.maximum, lambda g, y, a, b: _route(y > b, g)),
+    "minimum": Operation(2, np.minimum, lambda g, y, a, b: _route(y < b, g)),
+    "where": Operation(3, np.where, lambda g, y, c, a, b: (None, *_route(c, g))),
+    "absolute": _unary(np.absolute, lambda y, a: np.sign(a)),
+    "square": _unary(np.square, lambda y, a: 2 * a),
+    "sqrt": _unary(np.sqrt, lambda y, a: 0.5 / y),
+    "exp": _unary(np.exp, lambda y, a: y),
+    "expm1": _unary(np.expm1, lambda y, a: np.exp(a)),
+    "log": _unary(np.log, lambda y, a: 1 / a),
+    "log1p": _unary(np.log1p, lambda y, a: 1 / (1 + a)),
+    "tanh": _unary(np.tanh, lambda y, a: 1 - y**2),
+    "expit": _unary(special.expit, lambda y, a: y * (1 - y)),
+    "sin": _unary(np.sin, lambda y, a: np.cos(a)),
+    "cos": _unary(np.cos, lambda y, a: -np.sin(a)),
+    "arctan": _unary(np.arctan, lambda y, a: 1 / (1 + a**2)),
+    "erf": _unary(special.erf, lambda y, a: _gaussian(a)),
+    "erfc": _unary(special.erfc, lambda y, a: -_gaussian(a)),
+    "gammaln": _unary(special.gammaln, lambda y, a: digamma(a)),
+    "sign": Operation(1, np.sign),
+    "floor": Operation(1, np.floor),
+    "rint": Operation(1, np.rint),
+    "greater": _comparison(np.greater),
+    "greater_equal": _comparison(np.greater_equal),
+    "equal": _comparison(np.equal),
+    "not_equal": _comparison(np.not_equal),
+    # Uniform in (0, 1), from the whole numbers seed, step, stream, row and column.
+    "draw": Operation(5, _draw),
+    # The last two only steer derivatives. The planner replaces them by their first argument.
+    "stop": Operation(1, lambda a: a),
+    "with_slope": Operation(
+        3,
+        lambda value, x, slope: value,
+        lambda g, y, value, x, slope: (None, chain(g, slope), None),
+    ),
+}

@@ -1,0 +1,87 @@
+"""Calling a user's formula on symbols, and saying where it went wrong."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy
+
+from nbmlp.graph.nodes import Graph
+from nbmlp.graph.random import Random
+from nbmlp.graph.symbols import Symbol, lift
+
+# An error is reported at the deepest frame outside these folders.
+_LIBRARIES = tuple(Path(file).parent for file in (__file__, np.__file__, scipy.__file__))
+
+
+class FormulaError(TypeError, ValueError):
+    """A formula cannot be compiled. The message gives its file and line, and the remedy."""
+
+    @classmethod
+    def about(cls, function: Callable[..., Any], problem: str) -> "FormulaError":
+        """Report a problem with a function as a whole."""
+        code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+        place = f"{code.co_filename}, line {code.co_firstlineno}, in " if code else ""
+        return cls(f"{place}{getattr(function, '__name__', function)}: {problem}")
+
+
+def trace(
+    graph: Graph, function: Callable[..., Any], *args: Any, settings: Mapping[str, Any]
+) -> Any:
+    """Call a formula, and return its symbol, or its tuple or dict of symbols.
+
+    Raises
+    ------
+    FormulaError
+        If the formula fails, or gives another graph when it is called again.
+    """
+    streams = {arg: arg.n_streams for arg in args if isinstance(arg, Random)}
+
+    def call() -> Any:
+        for rng, n_streams in streams.items():
+            rng.n_streams = n_streams
+        try:
+            # Copies, because an in-place operator rebinds a symbol.
+            result = function(*_map(_copy, args), **_map(_copy, dict(settings)))
+            if result is None:
+                raise FormulaError.about(function, "it returned None; return the result")
+            return _map(lambda value: lift(graph, value), result)
+        except FormulaError:
+            raise
+        except Exception as error:
+            raise _locate(function, error) from error
+
+    first, second = call(), call()
+    if _map(lambda symbol: symbol.node, first) != _map(lambda symbol: symbol.node, second):
+        raise FormulaError.about(
+            function,
+            "it traced differently twice, but a formula is compiled once; "
+            "draw random numbers from a regularizer's `rng` argument, and not from np.random",
+        )
+    return first
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Symbol):
+        return Symbol(value.graph, value.node, value.dims, value.boolean)
+    return value
+
+
+def _map(function: Callable[[Any], Any], values: Any) -> Any:
+    if type(values) is tuple:
+        return tuple(_map(function, value) for value in values)
+    if type(values) is dict:
+        return {key: _map(function, value) for key, value in values.items()}
+    return function(values)
+
+
+def _locate(function: Callable[..., Any], error: Exception) -> FormulaError:
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.suffix != ".pyx" and not any(map(path.is_relative_to, _LIBRARIES)):
+            place = f"{frame.filename}, line {frame.lineno}, in {frame.name}"
+            return FormulaError(f"{place}: {error}" + (f"\n    {frame.line}" if frame.line else ""))
+    return FormulaError.about(function, str(error))

@@ -1,0 +1,248 @@
+"""The NumPy and SciPy functions that a formula may call, as compositions of basic operations.
+
+The compositions are written to keep their values and derivatives finite wherever the originals'
+are. Their arguments are `Symbol` objects or plain numbers.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from nbmlp.graph.operations import OPERATIONS, apply, chain, digamma, stop_gradient
+
+_LARGE = 1e9  # from here, x**2 + 1 equals x**2 in either precision
+
+
+def _odd(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Extend a function of x >= 0 to an odd one. Unlike `abs`, this keeps the slope at 0."""
+
+    def extended(x: Any) -> Any:
+        value = function(np.where(x < 0, -x, x))
+        return np.where(x < 0, -value, value)
+
+    return extended
+
+
+def _sinh(x: Any) -> Any:
+    return 0.5 * (np.expm1(x) - np.expm1(-x))
+
+
+def _arcsinh(x: Any) -> Any:
+    near = np.log1p(x + x**2 / (1 + np.sqrt(1 + x**2)))
+    return np.where(x < _LARGE, near, np.log(x) + np.log(2))
+
+
+def _arccosh(x: Any) -> Any:
+    near = np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1))
+    return np.where(x < _LARGE, near, np.log(x) + np.log(2))
+
+
+def _arctan2(y: Any, x: Any) -> Any:
+    half_turn = np.where(y < 0, -np.pi, np.pi)
+    flat = np.arctan(np.where(x == 0, 0, y / x)) + np.where(x < 0, half_turn, 0)
+    return np.where(abs(y) > abs(x), half_turn / 2 - np.arctan(x / y), flat)
+
+
+def _hypot(a: Any, b: Any) -> Any:
+    largest = stop_gradient(np.maximum(abs(a), abs(b)))
+    scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
+    return scale * np.sqrt((a / scale) ** 2 + (b / scale) ** 2)
+
+
+def _times_log(log: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda x, y: chain(x, log(y))
+
+
+def _huber(delta: Any, r: Any) -> Any:
+    return np.where(abs(r) <= delta, 0.5 * r**2, delta * (abs(r) - 0.5 * delta))
+
+
+def _trunc(x: Any) -> Any:
+    return np.where(x < 0, np.ceil(x), np.floor(x))
+
+
+_BASIC = {
+    function: functools.partial(apply, name)
+    for name in OPERATIONS
+    if isinstance(function := getattr(np, name, getattr(special, name, None)), np.ufunc)
+}
+
+UFUNCS: dict[Any, Callable[..., Any]] = _BASIC | {
+    np.positive: lambda x: x * 1,
+    np.fabs: np.absolute,
+    np.reciprocal: lambda x: 1 / x,
+    np.float_power: np.power,
+    np.cbrt: _odd(lambda x: x ** (1 / 3)),
+    np.exp2: lambda x: np.exp(x * np.log(2)),
+    np.log2: lambda x: np.log(x) / np.log(2),
+    np.log10: lambda x: np.log(x) / np.log(10),
+    np.logaddexp2: lambda a, b: np.logaddexp(a * np.log(2), b * np.log(2)) / np.log(2),
+    np.tan: lambda x: np.sin(x) / np.cos(x),
+    np.arcsin: lambda x: _arctan2(x, np.sqrt((1 - x) * (1 + x))),
+    np.arccos: lambda x: _arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    np.arctan2: _arctan2,
+    np.hypot: _hypot,
+    np.sinh: _sinh,
+    np.cosh: lambda x: 0.5 * (np.exp(x) + np.exp(-x)),
+    np.arcsinh: _odd(_arcsinh),
+    np.arccosh: _arccosh,
+    np.arctanh: lambda x: 0.5 * (np.log1p(x) - np.log1p(-x)),
+    np.deg2rad: lambda x: x * (np.pi / 180),
+    np.rad2deg: lambda x: x * (180 / np.pi),
+    np.ceil: lambda x: -np.floor(-x),
+    np.trunc: _trunc,
+    np.floor_divide: lambda a, b: np.floor(a / b),
+    np.remainder: lambda a, b: a - b * np.floor(a / b),
+    np.fmod: lambda a, b: a - b * _trunc(a / b),
+    np.fmax: lambda a, b: np.where(np.isnan(a), b, np.where(np.isnan(b), a, np.maximum(a, b))),
+    np.fmin: lambda a, b: -np.fmax(-a, -b),
+    np.copysign: lambda a, b: np.where((a < 0) == ((b < 0) | (1 / b < 0)), a, -a),
+    np.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
+    np.less: lambda a, b: np.greater(b, a),
+    np.less_equal: lambda a, b: np.greater_equal(b, a),
+    np.isnan: lambda x: x != x,
+    np.isinf: lambda x: abs(x) == np.inf,
+    np.isfinite: lambda x: abs(x) < np.inf,
+    np.logical_not: lambda x: x == 0,
+    np.logical_and: lambda a, b: np.where(a, b != 0, 0) != 0,
+    np.logical_or: lambda a, b: np.where(a, 1, b != 0) != 0,
+    np.logical_xor: lambda a, b: np.not_equal(a != 0, b != 0),
+    special.xlogy: _times_log(np.log),
+    special.xlog1py: _times_log(np.log1p),
+    special.log_expit: lambda x: -np.logaddexp(-x, 0),
+    special.logit: lambda x: np.log(x) - np.log1p(-x),
+    special.ndtr: lambda x: 0.5 * special.erfc(-x / np.sqrt(2)),
+    special.digamma: digamma,
+    special.betaln: lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
+    special.huber: _huber,
+    special.expm1: np.expm1,
+    special.log1p: np.log1p,
+}
+
+# What NumPy's operators mean when every argument is a truth value.
+BOOLEAN_UFUNCS: dict[Any, Callable[..., Any]] = {
+    np.add: np.logical_or,
+    np.multiply: np.logical_and,
+    np.bitwise_and: np.logical_and,
+    np.bitwise_or: np.logical_or,
+    np.bitwise_xor: np.logical_xor,
+    np.invert: np.logical_not,
+}
+
+
+def _sum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.fold("sum", axis, keepdims)
+
+
+def _max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.fold("max", axis, keepdims)
+
+
+def _min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return -_max(-a, axis, keepdims=keepdims)
+
+
+def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _sum(a, axis, keepdims=keepdims) / a.count(axis)
+
+
+def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    squares = (a - _mean(a, axis, keepdims=True)) ** 2
+    return _sum(squares, axis, keepdims=keepdims) / (a.count(axis) - ddof)
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord in (None, "fro") or (ord == 2 and (axis is not None or x.ndim == 1)):
+        return np.sqrt(_sum(x**2, axis, keepdims=keepdims))
+    raise ValueError("np.linalg.norm works with the default `ord`; write others with np.sum")
+
+
+def _logsumexp(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    def shift(keepdims: bool) -> Any:  # it cancels, so it needs no derivative
+        top = _max(stop_gradient(a), axis, keepdims=keepdims)
+        return stop_gradient(np.where(np.isfinite(top), top, 0))
+
+    return shift(keepdims) + np.log(_sum(np.exp(a - shift(True)), axis, keepdims=keepdims))
+
+
+def _argmax(a: Any, axis: int, *, keepdims: bool = False) -> Any:
+    a = stop_gradient(a)
+    candidates = np.where(a == _max(a, axis, keepdims=True), a.indices(axis), np.inf)
+    return _min(candidates, axis, keepdims=keepdims)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = a_min if min is None else min, a_max if max is None else max
+    a = a if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
+def _select(condlist: list[Any], choicelist: list[Any], default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = np.where(condition, choice, default)
+    return default
+
+
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if axis not in (1, -1):
+        raise ValueError("np.split works along columns only: pass axis=1")
+    pieces = np.split(np.arange(ary.shape[1]), indices_or_sections)
+    return [ary[:, piece[0] : piece[-1] + 1] for piece in pieces]
+
+
+def _diff(a: Any, *, axis: int = -1) -> Any:
+    if axis not in (1, -1):
+        raise ValueError("np.diff works along columns only: pass axis=1")
+    return a[:, 1:] - a[:, :-1]
+
+
+def _concatenate(arrays: Any, axis: int = 0) -> Any:
+    return next(a for a in arrays if hasattr(a, "__operation__")).concatenate(arrays, axis)
+
+
+def _column_stack(arrays: Any) -> Any:
+    return _concatenate([a[:, None] if a.ndim == 1 else a for a in arrays], 1)
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.where: lambda condition, x, y: apply("where", condition, x, y),
+    np.select: _select,
+    np.clip: _clip,
+    np.round: lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
+    np.sinc: lambda x: np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x)),
+    np.copy: lambda a: a * 1,
+    np.full_like: lambda a, fill_value: a.filled(fill_value),
+    np.zeros_like: lambda a: a.filled(0),
+    np.ones_like: lambda a: a.filled(1),
+    np.sum: _sum,
+    np.mean: _mean,
+    np.var: _var,
+    np.std: lambda *args, **options: np.sqrt(_var(*args, **options)),
+    np.max: _max,
+    np.amax: _max,
+    np.min: _min,
+    np.amin: _min,
+    np.argmax: _argmax,
+    np.linalg.norm: _norm,
+    np.cumsum: lambda a, axis=None: a.running_sum(axis),
+    np.diff: _diff,
+    np.split: _split,
+    np.concatenate: _concatenate,
+    np.hstack: lambda arrays: _concatenate(arrays, 1),
+    np.column_stack: _column_stack,
+    np.dot: operator.matmul,
+    np.transpose: lambda a: a.T,
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+}
+
+REDUCTIONS: dict[Any, Callable[..., Any]] = {
+    np.add: lambda a, axis=0, **options: _sum(a, axis, **options),
+    np.maximum: lambda a, axis=0, **options: _max(a, axis, **options),
+    np.minimum: lambda a, axis=0, **options: _min(a, axis, **options),
+    np.logaddexp: _logsumexp,
+}
