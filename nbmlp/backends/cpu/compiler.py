@@ -1,0 +1,66 @@
+"""Compiling a kernel with Numba into object code that needs neither Numba nor Python to run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+
+from nbmlp.backends.cpu.kernels import formula, moves, product, runner, sparse
+from nbmlp.backends.cpu.kernels.lanes import Vector
+from nbmlp.backends.cpu.target import Target
+from nbmlp.graph.formulas import Formula
+
+_HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., None]]] = {
+    "runner": runner.build,
+    "product": product.build,
+    "sparse_product": sparse.build_product,
+    "sparse_batch": sparse.build_batch,
+    "batch": moves.build_batch,
+    "emit": moves.build_emit,
+    "gather": moves.build_gather,
+    "scatter": moves.build_scatter,
+    "slice": moves.build_slice,
+    "pad": moves.build_pad,
+    "cumsum": moves.build_cumsum,
+}
+
+
+def compile_kernel(
+    kernel: str | Formula, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
+) -> bytes:
+    """Compile a formula or a hand-written kernel, and export it as `entry`."""
+    return machine.emit_object(optimized_module(kernel, dtype, target, machine, entry))
+
+
+def optimized_module(
+    kernel: str | Formula, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
+) -> Any:
+    """Produce the LLVM module that `compile_kernel` turns into machine code."""
+    vector = Vector(dtype, target)
+    if isinstance(kernel, Formula):
+        function = formula.build(kernel, vector)
+    else:
+        function = _HAND_WRITTEN[kernel](vector)
+    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    compiled = numba.cfunc(signature, error_model="numpy", boundscheck=False)(function)
+
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    for value in (*module.functions, *module.global_variables):
+        if value.name == compiled.native_name:
+            value.name = entry
+        elif not value.is_declaration:
+            value.linkage = "internal"
+    # With everything else private, LLVM sees that no kernel raises, and drops the code with which
+    # Numba would report an exception to Python.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_ipsccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    needs = [f.name for f in module.functions if f.name.startswith(("Py", "numba_", "NRT_"))]
+    if needs:
+        raise RuntimeError(f"a kernel that must stand alone calls {needs}")
+    return module

@@ -1,0 +1,1 @@
+"""The Numba kernels. Each `build` function returns one, specialised for a `Vector` type."""

@@ -1,0 +1,61 @@
+"""Kernels as addresses: from this process's memory, the disk cache, or the compiler."""
+
+import ctypes
+import sys
+import threading
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from nbmlp.backends.cache import cached
+from nbmlp.backends.cpu.target import Target, host
+from nbmlp.graph.formulas import Formula
+
+ENTRY = "nbmlp_kernel"  # the one symbol that a compiled kernel exports
+
+_lock = threading.Lock()
+_addresses: dict[tuple[str | Formula, np.dtype[Any]], int] = {}
+_engines: list[Any] = []  # they own the loaded code
+
+if sys.platform == "win32":
+    _give_way = ctypes.windll.kernel32.SwitchToThread
+else:
+    _give_way = ctypes.CDLL(None).sched_yield
+GIVE_WAY = ctypes.cast(_give_way, ctypes.c_void_p).value
+
+
+def target_machine(target: Target) -> Any:
+    """Make an LLVM code generator whose output can be loaded at any address."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, codemodel="jitdefault", jit=True
+    )
+
+
+def kernel_address(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
+    """Find the machine code of a formula, or of the hand-written kernel of that name."""
+    key = kernel, dtype
+    address = _addresses.get(key)
+    if address is None:
+        with _lock:
+            address = _addresses[key] = _addresses.get(key) or _load(kernel, dtype)
+    return address
+
+
+def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
+    target = host()
+    machine = target_machine(target)
+
+    def build() -> bytes:
+        from nbmlp.backends.cpu.compiler import compile_kernel
+
+        return compile_kernel(kernel, dtype, target, machine, ENTRY)
+
+    code = cached(repr((kernel, dtype.name, target)), build)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _engines.append(engine)
+    return engine.get_function_address(ENTRY)

@@ -1,0 +1,75 @@
+"""The records that Python fills in and kernels read. Addresses and strides are in bytes."""
+
+import numpy as np
+
+THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
+
+
+def _record(*fields: str) -> np.dtype[np.void]:
+    return np.dtype([(name, np.int64) for name in fields], align=True)
+
+
+# One call of a plan.
+CALL = _record(
+    "head",  # the address of the head's kernel, or 0
+    "formula",  # the address of the formula's kernel, or 0
+    "operands",  # the formula's operands: an address and a stride each
+    "by_columns",
+    "rows",
+    "columns",
+    "depth",  # a product's inner length; for other heads, the relevant length of `a`
+    "a",  # the first argument, or a TABLE
+    "a_stride",
+    "b",
+    "b_stride",
+    "out",  # the result, or a TABLE
+    "out_stride",
+    "variant",  # a product's form, or a flag that says which of two opposite moves to make
+    "start",  # a slice's first column
+    "step",
+    "block_rows",  # a product hands its formula blocks of at most this size
+    "block_columns",
+    "block_depth",
+)
+FORMS = {"nn": 0, "nt": 1, "tn": 2}
+
+# The caller's own memory: a dense array, or a CSR matrix with sorted indices.
+TABLE = _record("data", "stride", "indptr", "indices", "index_size")
+
+# What one part is doing, at the start of that part's private memory.
+STEP = _record(
+    "number",  # counted from the start of the job
+    "size",  # the rows in this batch
+    "position",  # the rows in the batches before it
+    "samples",  # the address of this batch's row numbers
+    "remaining",  # the row numbers from there to the end
+    "panel",  # room for a packed panel
+    "block",  # room for a block of a product
+    "cursors",  # room for an integer per row of the batch
+)
+
+# A run of steps for a team of threads.
+JOB = _record(
+    "calls",
+    "phases",  # where each phase starts among the calls, and where the last one ends
+    "n_phases",
+    "samples",
+    "n_samples",
+    "batch_size",
+    "first_step",
+    "n_steps",
+    "n_parts",
+    "parts",  # the STEP of part 0
+    "part_stride",
+    "flags",  # for each part, the phases claimed and the phases finished
+    "grain",  # columns are split at multiples of this
+    "give_way",  # the address of the system's function for yielding a core
+    "counter",  # where to record the steps run
+    "counted",  # what to record there
+)
+FLAG_STRIDE = 128  # processors fetch cache lines in pairs
+
+
+def pack(record: np.dtype[np.void], **fields: int | None) -> tuple[int | None, ...]:
+    """Put fields in a record's order, with 0 for those not given."""
+    return tuple([fields.get(name, 0) for name in record.names or ()])

@@ -1,0 +1,23 @@
+"""How many threads this process may use."""
+
+import functools
+import os
+
+import joblib
+
+# Reading the cgroup files takes longer than a small fit.
+_cpu_count = functools.cache(joblib.cpu_count)
+
+
+def usable_cores() -> int:
+    """Count the cores, within the limits that containers set and that joblib gives its workers."""
+    limits = [os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")]
+    firsts = [limit.partition(",")[0].strip() for limit in limits]  # OpenMP allows a list
+    return min([_cpu_count(), *(int(n) for n in firsts if n.isdecimal() and int(n) > 0)])
+
+
+def thread_limit(n_jobs: int | None) -> int:
+    """Read `n_jobs`: None and -1 are the usable cores, -2 is one fewer, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return min(int(n_jobs), _cpu_count())
+    return max(1, usable_cores() + 1 + int(n_jobs or -1))

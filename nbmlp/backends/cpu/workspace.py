@@ -1,0 +1,243 @@
+"""The CPU's workspace and routines: see `nbmlp.backends.interface` for their contract."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from nbmlp.backends.cpu import layout, records
+from nbmlp.backends.cpu.layout import Place
+from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
+from nbmlp.backends.cpu.pace import Pace
+from nbmlp.backends.cpu.target import host
+from nbmlp.backends.cpu.threads import thread_limit
+from nbmlp.graph.nodes import BATCH
+from nbmlp.graph.planning import Buffer, Plan
+
+# In multiply-adds. With less in a step, a thread costs more in waiting than it saves; with less in
+# a run, it is over before a thread has woken.
+_WORK_PER_THREAD, _WORK_PER_RUN = 1_000_000, 20_000_000
+_MOST_STEPS = 4096  # in one run, which bounds the table of per-step scalars
+_RUNNER = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)  # a call releases the GIL
+
+
+class CPUWorkspace:
+    """Inputs in padded buffers, data tables where they lie, and a team of threads.
+
+    Parameters
+    ----------
+    dtype : dtype
+        float32 or float64.
+    sizes : mapping
+        The length of each axis but the batch's.
+    n_jobs : int or None
+        The most threads to use, in joblib's convention, except that None takes the usable cores.
+    """
+
+    def __init__(self, dtype: Any, sizes: Mapping[str, int], n_jobs: int | None = None) -> None:
+        self.dtype, self.sizes, self._n_jobs = np.dtype(dtype), sizes, n_jobs
+        self.inputs: dict[str, tuple[Place, NDArray[Any]]] = {}
+        self.tables: dict[str, Any] = {}
+        self._records: dict[str, NDArray[np.void]] = {}
+        self._pool: ThreadPoolExecutor | None = None
+
+    @functools.cached_property
+    def n_threads(self) -> int:
+        return thread_limit(self._n_jobs)
+
+    @property
+    def pool(self) -> ThreadPoolExecutor:
+        """The helper threads. They last no longer than the workspace, so forking is safe."""
+        self._pool = self._pool or ThreadPoolExecutor(self.n_threads - 1, "nbmlp")
+        return self._pool
+
+    def load(self, plan: Plan, batch_size: int, per_step: Collection[str] = ()) -> "CPURoutine":
+        return CPURoutine(self, plan, batch_size, per_step)
+
+    def bind(self, name: str, table: Any) -> None:
+        if sparse.issparse(table):
+            arrays = table.data, table.indptr, table.indices
+            contiguous = all(array.flags.c_contiguous for array in arrays)
+            usable = contiguous and table.format == "csr" and arrays[1].dtype == arrays[2].dtype
+            data, indptr, indices = (array.ctypes.data for array in arrays)
+            fields = data, 0, indptr, indices, table.indices.itemsize
+        else:
+            usable = table.ndim == 2 and (table.strides[1] == table.itemsize or table.shape[1] == 1)
+            fields = table.ctypes.data, table.strides[0], 0, 0, 0
+        if not usable or table.dtype != self.dtype:
+            raise ValueError(f"table {name} must be row-major or CSR, and of type {self.dtype}")
+        self.tables[name] = table
+        self.record(name)[0] = fields
+
+    def record(self, name: str) -> NDArray[np.void]:
+        """Return a table's record, which stays where it is when the table is bound again."""
+        if name not in self._records:
+            self._records[name] = np.zeros(1, records.TABLE)
+        return self._records[name]
+
+    def write(self, values: Mapping[str, ArrayLike]) -> None:
+        for name, value in values.items():
+            if name in self.inputs:
+                self.inputs[name][1][...] = value
+
+    def read(self, name: str) -> NDArray[Any]:
+        return self.inputs[name][1].copy()
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
+            self._pool = None
+
+
+class CPURoutine:
+    """A plan as a table of calls, with its temporary buffers."""
+
+    def __init__(
+        self, workspace: CPUWorkspace, plan: Plan, batch_size: int, per_step: Collection[str]
+    ) -> None:
+        self._workspace, self._batch_size = workspace, batch_size
+        self._sizes = {**workspace.sizes, BATCH: batch_size}
+        self._per_step = {name: i for i, name in enumerate([BATCH, *per_step])}
+        self._scalars = np.empty((len(self._per_step), _MOST_STEPS), workspace.dtype)
+        self._tallies: list[NDArray[np.float64]] = []
+        self._places = self._allocate(plan.buffers)
+        self._table_widths = {name: (op, self._sizes[axis]) for name, op, axis in plan.tables}
+        self._describe(plan)
+
+        self._work = sum(layout.work(call, self._sizes) for call in plan.calls)
+        worthwhile = min(self._work // _WORK_PER_THREAD, batch_size + self._work // _WORK_PER_RUN)
+        most = min(worthwhile, workspace.n_threads) if worthwhile > 1 else 1
+        self._pace = Pace(most, self._work)
+        self._counter = np.zeros(1, np.int64)
+        self._prepare_job(most)
+        self._runner = _RUNNER(kernel_address("runner", np.dtype(np.float32)))
+
+    def _allocate(self, buffers: Collection[Buffer]) -> dict[Buffer, Place]:
+        workspace, itemsize = self._workspace, self._workspace.dtype.itemsize
+        places, offsets, total = {}, {}, 0
+        scalars = self._scalars.ctypes.data
+        for buffer in buffers:
+            if buffer.kind in ("input", "size") and buffer.name in self._per_step:
+                row = self._per_step[buffer.name]
+                places[buffer] = Place(scalars + row * self._scalars.strides[0], itemsize)
+            elif buffer.kind != "input" or buffer.name not in workspace.inputs:
+                stride, size = layout.extent(buffer, self._sizes, itemsize)
+                offsets[buffer], total = (total, stride, size), total + size
+        self._memory, base = layout.allocate(total)
+        for buffer, (offset, stride, size) in offsets.items():
+            places[buffer] = Place(base + offset, stride)
+            if buffer.kind == "tally":
+                self._tallies.append(np.ndarray(size // 8, np.float64, self._memory, offset))
+            elif buffer.kind != "temporary":
+                shape = self._sizes[buffer.shape[0]], self._sizes[buffer.shape[1]]
+                view = np.ndarray(shape, workspace.dtype, self._memory, offset, (stride, itemsize))
+                if buffer.kind == "size":
+                    view[...] = self._sizes[buffer.name]
+                else:
+                    workspace.inputs[buffer.name] = places[buffer], view
+        inputs = (b for b in buffers if b.kind == "input" and b.name not in self._per_step)
+        return places | {buffer: workspace.inputs[buffer.name][0] for buffer in inputs}
+
+    def _describe(self, plan: Plan) -> None:
+        workspace = self._workspace
+
+        def table(name: str) -> tuple[int, bool]:
+            return workspace.record(name).ctypes.data, name in plan.sparse
+
+        operands = [n for call in plan.calls for b in call.operands for n in self._places[b]]
+        self._operands = np.array(operands, np.int64)
+        address, rows = self._operands.ctypes.data, []
+        for call in plan.calls:
+            place = self._places.__getitem__
+            fields = layout.describe_call(call, self._sizes, workspace.dtype, place, table)
+            rows.append(records.pack(records.CALL, **fields, operands=address))
+            address += 16 * len(call.operands)
+        self._calls = np.array(rows, records.CALL)
+        self._phases = np.array(plan.phase_starts, np.int64)
+
+    def _prepare_job(self, n_parts: int) -> None:
+        rooms, size = layout.private_memory(self._calls, self._batch_size)
+        self._private, base = layout.allocate(n_parts * size)
+        steps = np.ndarray(n_parts, records.STEP, self._private, 0, (size,))
+        for part in range(n_parts):
+            addresses = {name: base + part * size + offset for name, offset in rooms.items()}
+            steps[part] = records.pack(records.STEP, **addresses)
+        self._job = {
+            "calls": self._calls.ctypes.data,
+            "phases": self._phases.ctypes.data,
+            "n_phases": len(self._phases) - 1,
+            "batch_size": self._batch_size,
+            "parts": base,
+            "part_stride": size,
+            "grain": host().instruction_set.vector_bytes // self._workspace.dtype.itemsize,
+            "give_way": GIVE_WAY,
+            "counter": self._counter.ctypes.data,
+        }
+
+    @property
+    def n_steps_run(self) -> int:
+        return int(self._counter[0])
+
+    def take_tally(self) -> float:
+        total = 0.0
+        for tally in self._tallies:
+            total += sum(tally.tolist()) if len(tally) < 64 else float(tally.sum())
+            tally.fill(0)
+        return total
+
+    def run(self, rows: NDArray[np.int64], per_step: Mapping[str, ArrayLike] | None = None) -> None:
+        rows = np.ascontiguousarray(rows, np.int64)
+        self._check(rows)
+        done, n_steps = 0, -(-len(rows) // self._batch_size)
+        while done < n_steps:
+            n_threads, most = self._pace.choose()
+            n = min(most, _MOST_STEPS, n_steps - done)
+            n_rows = min(n * self._batch_size, len(rows) - done * self._batch_size)
+            self._scalars[0, :n] = self._batch_size
+            self._scalars[0, n - 1] = n_rows - (n - 1) * self._batch_size
+            for name, values in (per_step or {}).items():
+                self._scalars[self._per_step[name], :n] = np.asarray(values)[done : done + n]
+            started = time.perf_counter()
+            self._run_steps(rows, done, n, n_threads if n * self._work > _WORK_PER_RUN else 1)
+            self._pace.record(n, time.perf_counter() - started)
+            done += n
+
+    def _check(self, rows: NDArray[np.int64]) -> None:
+        """Kernels use raw addresses, so make sure of every one that they will compute."""
+        last = int(rows.view(np.uint64).max(initial=0))  # a negative row shows as a huge one
+        for name, (op, width) in self._table_widths.items():
+            n_rows, n_columns = self._workspace.tables[name].shape
+            if n_columns != width or n_rows < (len(rows) if op == "emit" else last + 1):
+                raise ValueError(f"table {name} has the wrong shape, {(n_rows, n_columns)}")
+
+    def _help(self, job: int, thread: int, memory: NDArray[np.uint8]) -> None:
+        """Join a job. Passing its `memory` keeps that alive until this thread has left."""
+        self._runner(job, thread)
+
+    def _run_steps(self, rows: NDArray[np.int64], first: int, n_steps: int, n_threads: int) -> None:
+        # Each job has its own memory: a helper may wake only when the job is over.
+        n_flag_bytes = 2 * n_threads * records.FLAG_STRIDE
+        memory, flags = layout.allocate(n_flag_bytes + records.JOB.itemsize)
+        memory[n_flag_bytes:].view(records.JOB)[0] = records.pack(
+            records.JOB,
+            **self._job,
+            samples=rows.ctypes.data,
+            n_samples=len(rows),
+            first_step=first,
+            n_steps=n_steps,
+            n_parts=n_threads,
+            flags=flags,
+            counted=self.n_steps_run + n_steps,
+        )
+        runner, job = self._runner, flags + n_flag_bytes
+        try:
+            for thread in range(1, n_threads):
+                self._workspace.pool.submit(self._help, job, thread, memory)
+        finally:  # once a helper may have begun, the job must be finished and counted
+            runner(job, 0)

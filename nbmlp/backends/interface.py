@@ -1,0 +1,44 @@
+"""What the trainer needs from a back end."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbmlp.graph.planning import Plan
+
+
+class Routine(Protocol):
+    """A plan that is compiled and has its memory."""
+
+    @property
+    def n_steps_run(self) -> int:
+        """The number of steps finished so far. It is right even after an interruption."""
+
+    def run(self, rows: NDArray[np.int64], per_step: Mapping[str, ArrayLike] | None = None) -> None:
+        """Take a step for each batch of consecutive `rows`. The last batch may be short."""
+
+    def take_tally(self) -> float:
+        """Return the total of the plan's tallies, and reset it."""
+
+
+class Workspace(Protocol):
+    """The memory and workers of one fit or prediction. Its routines share inputs by name."""
+
+    dtype: np.dtype[Any]
+
+    def load(self, plan: Plan, batch_size: int, per_step: Collection[str] = ()) -> Routine:
+        """Prepare a plan. Its new inputs start at zero; `run` supplies those in `per_step`."""
+
+    def bind(self, name: str, table: Any) -> None:
+        """Attach a 2-D array or CSR matrix that steps read batches from, or write results to."""
+
+    def write(self, values: Mapping[str, ArrayLike]) -> None:
+        """Overwrite inputs. Names that no loaded plan uses are passed over."""
+
+    def read(self, name: str) -> NDArray[Any]:
+        """Copy an input into a new 2-D array."""
+
+    def close(self) -> None:
+        """Stop the workers."""
