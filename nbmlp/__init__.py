@@ -1,1 +1,29 @@
+"""Drop-in scikit-learn MLPs, trained by parallel Numba kernels and extended in NumPy."""
+
+from nbmlp.estimators.classifier import MLPClassifier
+from nbmlp.estimators.regressor import MLPRegressor
+from nbmlp.graph.operations import stop_gradient
+from nbmlp.graph.random import Random
+from nbmlp.graph.tracing import FormulaError
+from nbmlp.hookspecs import hookimpl
+from nbmlp.network.objective import Objective
+from nbmlp.network.parts import Activation, Loss, Regularizer
+from nbmlp.network.settings import Learnable
+from nbmlp.registry import PluginWarning
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Activation",
+    "FormulaError",
+    "Learnable",
+    "Loss",
+    "MLPClassifier",
+    "MLPRegressor",
+    "Objective",
+    "PluginWarning",
+    "Random",
+    "Regularizer",
+    "hookimpl",
+    "stop_gradient",
+]

@@ -1,0 +1,328 @@
+"""What the classifier and the regressor share: fitting, carrying on, and running the network."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nbmlp.estimators import parameters, weights
+from nbmlp.estimators.parameters import PART_PARAMETERS, Parts
+from nbmlp.network.bound import Bound
+from nbmlp.network.description import Network, Task, describe_network
+from nbmlp.network.initialization import Parameters, initial_layers, initial_settings
+from nbmlp.network.parts import Loss, same
+from nbmlp.registry import bind, is_available, name_of
+from nbmlp.training import tables
+from nbmlp.training.lbfgs import LBFGSTrainer
+from nbmlp.training.options import Data, Options, Progress, new_progress
+from nbmlp.training.prediction import predict
+from nbmlp.training.stochastic import IncrementalTrainer, StochasticTrainer
+from nbmlp.training.trainer import Trainer
+
+FORMAT_VERSION = 1
+_FLOATS = np.float64, np.float32
+_SPARSE_FORMATS = "csr", "csc"
+_DEFAULT_LINKS = {"multiclass": "softmax", "regression": "identity"}
+
+
+class State(TypedDict):
+    """A fitted model, apart from its public attributes.
+
+    Attributes
+    ----------
+    format : int
+        The version of this layout.
+    dtype : str
+        The type that the model was trained in.
+    network : Network
+        Its formulas.
+    traced_from : dict
+        The estimator's parameters that those were traced from.
+    progress : Progress
+        Where training stopped.
+    """
+
+    format: int
+    dtype: str
+    network: Network
+    traced_from: dict[str, Any]
+    progress: Progress
+
+
+def has_stochastic_solver(estimator: Any) -> bool:
+    """Decide whether `partial_fit` exists."""
+    if estimator.solver == "lbfgs":
+        raise AttributeError("partial_fit is only available for stochastic optimizers, not lbfgs.")
+    return True
+
+
+class BaseMLP(BaseEstimator, abc.ABC):
+    """A multi-layer perceptron. Subclasses declare the parameters and read the targets."""
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = parameters.CONSTRAINTS
+    _estimator_task: ClassVar[str]
+    _state: State
+    hidden_layer_sizes: Any
+    random_state: Any
+    dtype: Any
+    n_jobs: int | None
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    @abc.abstractmethod
+    def _encode(
+        self, y: Any, dtype: Any, previous: Network | None
+    ) -> tuple[Task, int, NDArray[Any]]:
+        """Return the task, the number of targets that the loss sees, and `Data.y`."""
+
+    def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return targets as the loss sees them, and weights, that stand for the training data."""
+        return data.y, np.ones(len(data.y)) if data.sample_weight is None else data.sample_weight
+
+    def _check_targets(self, y: NDArray[Any], loss: Bound[Loss]) -> None:
+        """Refuse targets that the loss cannot take."""
+
+    # ---- Parameters
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters and, with `deep`, the settings that were given to their parts."""
+        params = super().get_params(deep)
+        if deep:
+            params |= parameters.nested_regularizer_params(params["regularizers"])
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, and the settings of their parts, however those were given.
+
+        ``activation__frequency``, ``loss__delta``, ``regularizers__l1`` and
+        ``regularizers__dropout__rate`` each replace the parameter with a changed copy.
+        """
+        changes = {name: value for name, value in params.items() if "__" not in name}
+        for name in sorted(params.keys() - changes.keys(), key=lambda name: name.count("__")):
+            owner, _, path = name.partition("__")
+            current = changes.get(owner, getattr(self, owner, None))
+            changes[owner] = parameters.with_nested(owner, current, path, params[name])
+        return super().set_params(**changes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    # ---- Training
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train the network, from scratch unless `warm_start` is set.
+
+        If the fit fails, the previous model stays whole. If it is interrupted, the model keeps the
+        last finished step and the interruption is raised again.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of at least zero for each sample.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight, incremental=False)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, incremental: bool, **options: Any) -> Self:
+        self._validate_params()
+        before, trainer = dict(vars(self)), None
+        previous = before.get("_state") if incremental or before["warm_start"] else None
+        generator = previous["progress"]["random_state"] if previous else None
+        generator_state = generator and generator.get_state(legacy=False)
+        try:
+            if previous is None:
+                self.__dict__ = {k: v for k, v in before.items() if not _is_fitted_attribute(k)}
+            trainer = self._prepare(X, y, sample_weight, previous, incremental, options)
+            trainer.run(resuming=previous is not None)
+            self._publish(trainer)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and trainer and trainer.has_begun:
+                self._publish(trainer)
+            else:
+                self.__dict__ = before
+                if generator:
+                    generator.set_state(generator_state)
+            raise
+        return self
+
+    def _prepare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        previous: State | None,
+        incremental: bool,
+        target_options: dict[str, Any],
+    ) -> Trainer:
+        """Check everything, and find the network and the weights to train."""
+        options = Options(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Options)})
+        if incremental and options.early_stopping:
+            raise ValueError(
+                "partial_fit does not support early_stopping=True. Set it to False, and judge the "
+                "model on your own validation data between calls."
+            )
+        hidden = parameters.hidden_widths(self.hidden_layer_sizes)
+        dtype = parameters.explicit_dtype(self.dtype) or (previous and np.dtype(previous["dtype"]))
+        X, y = self._check_data(X, y, dtype, reset=previous is None)
+        known = previous["network"] if previous else None
+        task, n_targets, y = self._encode(y, X.dtype, known, **target_options)
+        data = Data(X, y, tables.as_weights(sample_weight, X))
+
+        source = {name: _snapshot(getattr(self, name)) for name in PART_PARAMETERS}
+        source["lbfgs"], widths = options.solver == "lbfgs", (X.shape[1], *hidden, n_targets)
+        if previous is None:
+            start = self._start(source, task, widths, data, options)
+        else:
+            start = self._resume(previous, source, widths, data, incremental)
+        network, values, progress = start
+        self._state = State(
+            format=FORMAT_VERSION,
+            dtype=X.dtype.name,
+            network=network,
+            traced_from=source,
+            progress=progress,
+        )
+        kind = IncrementalTrainer if incremental else StochasticTrainer
+        return (LBFGSTrainer if source["lbfgs"] else kind)(network, values, progress, data, options)
+
+    def _check_data(self, X: Any, y: Any, dtype: Any, reset: bool) -> tuple[Any, Any]:
+        tables.check_structure(X)
+        with np.errstate(over="ignore", invalid="ignore"):  # the check sums X before looking closer
+            X, y = validate_data(
+                self,
+                X,
+                y,
+                reset=reset,
+                accept_sparse=_SPARSE_FORMATS,
+                dtype=(dtype or np.float64, np.float64, np.float32),
+                multi_output=True,
+                y_numeric=self._estimator_task == "regression",
+            )
+        if y.ndim == 2 and y.shape[1] == 1:
+            y = column_or_1d(y.toarray() if sparse.issparse(y) else y, warn=True)
+        return tables.as_table(X, dtype or X.dtype), y
+
+    def _trace(
+        self, source: dict[str, Any], task: Task, widths: tuple[int, ...], data: Data
+    ) -> tuple[Parts, Network]:
+        parts = parameters.bind_parts(source, self._estimator_task)
+        self._check_targets(data.y, parts.loss)
+        network = describe_network(task, widths, *parts)
+        link = parts.loss.part.link
+        self.out_activation_ = name_of(link) if link else _DEFAULT_LINKS.get(task, "logistic")
+        return parts, network
+
+    def _start(
+        self,
+        source: dict[str, Any],
+        task: Task,
+        widths: tuple[int, ...],
+        data: Data,
+        options: Options,
+    ) -> tuple[Network, Parameters, Progress]:
+        (activation, loss, _), network = self._trace(source, task, widths, data)
+        random_state = check_random_state(self.random_state)
+        values = initial_layers(network, activation, random_state) | initial_settings(network)
+        if loss.part.initial_bias:
+            y, sample_weight = self._summarize(network, data)
+            multiclass = task == "multiclass"
+            bias = loss.call(loss.part.initial_bias, y, sample_weight, multiclass=multiclass)
+            values[f"intercept/{len(widths) - 2}"] = np.full(
+                (1, network["widths"][-1]), bias, float
+            )
+        self.n_layers_, self.n_outputs_ = len(widths), widths[-1]
+        self.loss_curve_: list[float] = []
+        return network, values, new_progress(random_state, options)
+
+    def _resume(
+        self,
+        previous: State,
+        source: dict[str, Any],
+        widths: tuple[int, ...],
+        data: Data,
+        incremental: bool,
+    ) -> tuple[Network, Parameters, Progress]:
+        network, progress = previous["network"], previous["progress"].copy()
+        fitted = (*network["widths"][:-1], network["n_targets"])
+        if widths != fitted:
+            raise ValueError(
+                f"The model was fitted with layer sizes {fitted}, but hidden_layer_sizes and y now "
+                f"call for {widths}. To change them, call fit with warm_start=False."
+            )
+        values = weights.from_attributes(self, network, data.X.dtype)
+        if not same(source, previous["traced_from"]):
+            network = self._trace(source, network["task"], widths, data)[1]
+            values = weights.carry_over(values, network)
+        elif is_available(Loss, source["loss"]):  # the stored formulas need no plugin
+            self._check_targets(data.y, bind(Loss, source["loss"]))
+        if not incremental:
+            progress["best_loss"], progress["n_bad_epochs"], progress["n_rate_cuts"] = np.inf, 0, 0
+        return network, values, progress
+
+    def _publish(self, trainer: Trainer) -> None:
+        """Set the fitted attributes from what the trainer has kept."""
+        self._state["progress"] = trainer.progress
+        self.__dict__.update(weights.to_attributes(trainer.parameters))
+        self.n_iter_, self.t_ = len(trainer.losses), trainer.progress["n_samples_seen"]
+        self.loss_curve_.extend(trainer.losses)
+        self.loss_ = self.loss_curve_[-1] if self.loss_curve_ else np.nan
+        best_loss, scores = (
+            getattr(self, "best_loss_", None),
+            getattr(self, "validation_scores_", None),
+        )
+        if trainer.options.early_stopping:
+            best_loss, scores = None, (scores or []) + trainer.validation_scores
+        else:
+            best_loss, scores = (
+                min([np.inf if best_loss is None else best_loss, *trainer.losses]),
+                None,
+            )
+        self.best_loss_, self.validation_scores_ = best_loss, scores
+        self.best_validation_score_ = trainer.best.score if trainer.best else None
+
+    # ---- Prediction
+
+    def _run(self, X: Any, *outputs: str) -> list[NDArray[Any]]:
+        """Check `X`, and compute some of the network's outputs for it."""
+        check_is_fitted(self)
+        tables.check_structure(X)
+        with np.errstate(over="ignore", invalid="ignore"):
+            X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
+        network = self._state["network"]
+        is_single = np.result_type(self._state["dtype"], X.dtype) == np.float32
+        dtype = parameters.explicit_dtype(self.dtype) or np.dtype(
+            "float32" if is_single else "float64"
+        )
+        values = weights.from_attributes(self, network, dtype)
+        return [predict(network, values, X, output, dtype, self.n_jobs) for output in outputs]
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name == "_state" or (name.endswith("_") and not name.startswith("_"))
+
+
+def _snapshot(value: Any) -> Any:
+    """Copy the dicts in a parameter, which users may edit in place. Parts never change."""
+    if isinstance(value, Mapping):
+        return {key: _snapshot(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,205 @@
+"""The classifier."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from nbmlp.estimators import labels
+from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
+from nbmlp.estimators.docstrings import with_shared_docs
+from nbmlp.network.description import Network, Task
+from nbmlp.training.options import Data
+
+
+@with_shared_docs
+class MLPClassifier(ClassifierMixin, BaseMLP):
+    """A multi-layer perceptron for binary, multiclass and multilabel targets.
+
+    With the same arguments and seed, it gives the model of scikit-learn's class of this name.
+
+    Parameters
+    ----------
+    loss : str, callable or Loss, default="log_loss"
+        What to minimise: "log_loss", a plugin's name, or a function ``f(y, z)`` of the logits.
+    {shared}
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels, or the column numbers of a multilabel y.
+
+    Examples
+    --------
+    >>> from nbmlp import MLPClassifier
+    >>> model = MLPClassifier((8,), solver="lbfgs", random_state=0)
+    >>> model.fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]).predict([[0, 1], [1, 1]])
+    array([1, 0])
+    """
+
+    _estimator_task = "classification"
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (100,),
+        activation: Any = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        loss: Any = "log_loss",
+        dropout: float = 0.0,
+        regularizers: Mapping[Any, Any] | None = None,
+        dtype: Any = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @available_if(has_stochastic_solver)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Train for one epoch on these rows. Not available with ``solver="lbfgs"``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels, which need not include every class.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of at least zero for each sample.
+        classes : array-like of shape (n_classes,), default=None
+            Every class that any call will see. The first call needs it.
+
+        Returns
+        -------
+        self
+        """
+        if classes is None and not self.__sklearn_is_fitted__():
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        return self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
+
+    def _encode(
+        self,
+        y: Any,
+        dtype: Any,
+        previous: Network | None,
+        classes: Any = None,
+        subset: bool = False,
+    ) -> tuple[Task, int, NDArray[Any]]:
+        present = labels.find_classes(y)
+        declared = None if classes is None else labels.find_classes(column_or_1d(classes))
+        if previous is None:
+            self.classes_ = present if declared is None or y.ndim == 2 else declared
+            self._sparse_labels = sparse.issparse(y)
+        known, found = set(self.classes_.tolist()), set(present.tolist())
+        task = labels.task_of(y, self.classes_)
+        if declared is not None and y.ndim == 1 and set(declared.tolist()) != known:
+            raise ValueError(
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                f"was: {self.classes_!r}"
+            )
+        if previous is not None and task != previous["task"]:
+            raise ValueError(
+                f"The model was fitted to {previous['task']} targets, but y is {task}."
+            )
+        if not subset and found != known:
+            raise ValueError(
+                "warm_start can only be used where `y` has the same classes as in the previous "
+                f"call to fit. Previously got {self.classes_}, `y` has {present}. Use partial_fit "
+                "for some of the classes, or warm_start=False for others."
+            )
+        if not found <= known:
+            raise ValueError(
+                f"`y` has classes not in `self.classes_`. `self.classes_` has {self.classes_}. "
+                f"'y' has {present}. Give every class to the first call of partial_fit."
+            )
+        n_targets = 1 if task == "binary" else len(present if y.ndim == 2 else known)
+        return task, n_targets, labels.encode(y, self.classes_, dtype)
+
+    def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
+        if network["task"] != "multiclass":
+            return super()._summarize(network, data)
+        n_classes = len(self.classes_)
+        totals = np.bincount(data.y[:, 0].astype(int), data.sample_weight, n_classes)
+        return np.eye(n_classes), totals.astype(float)
+
+    def predict(self, X: Any) -> Any:
+        """Predict the most probable class, or each label whose probability is above one half.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_labels)
+            The labels. A model that was fitted to a sparse multilabel y returns a sparse matrix.
+        """
+        decisions = self._run(X, "decision")[0].astype(int)
+        if self._state["network"]["task"] != "multilabel":
+            return self.classes_.take(decisions[:, 0], mode="clip")  # one class has no rival
+        return sparse.csr_matrix(decisions) if self._sparse_labels else decisions
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """Estimate the probability of each class or label.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of `classes_`.
+        """
+        (p,) = self._run(X, "prediction")
+        if self._state["network"]["task"] != "binary":
+            return p
+        return np.hstack([1 - p, p]) if len(self.classes_) == 2 else np.ones_like(p)
+
+    def predict_log_proba(self, X: Any) -> NDArray[Any]:
+        """Compute the logarithm of `predict_proba` from the logits, so that it stays finite.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Log-probabilities, in the order of `classes_`.
+        """
+        check_is_fitted(self)
+        if self._state["network"]["task"] != "binary":
+            return self._run(X, "log_probability")[0]
+        both = self._run(X, "log_complement", "log_probability")
+        return np.hstack(both) if len(self.classes_) == 2 else np.zeros_like(both[0])

@@ -1,0 +1,99 @@
+"""The documentation that the classifier and the regressor share."""
+
+import inspect
+import textwrap
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_SHARED = """\
+    hidden_layer_sizes : int or sequence of int, default=(100,)
+        The number of units in each hidden layer. With none, the model is linear.
+    activation : str, callable or Activation, default="relu"
+        The hidden units: "relu", "tanh", "logistic", "identity", a plugin's name, or a function.
+    solver : {"adam", "sgd", "lbfgs"}, default="adam"
+        How the weights are trained. "lbfgs" uses all rows at once, and suits small data.
+    alpha : float, default=0.0001
+        The L2 penalty: a batch's objective gains ``alpha * sum(W**2) / 2`` over its sum of weights.
+    batch_size : int or "auto", default="auto"
+        The rows in each step of "adam" and "sgd". "auto" is 200, or all if there are fewer.
+    learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
+        The schedule of "sgd". "invscaling" divides the rate by ``(t_ + 1) ** power_t``. "adaptive"
+        divides it by 5 each time that the patience runs out, and stops below 1e-6.
+    learning_rate_init : float, default=0.001
+        The starting rate of "adam" and "sgd".
+    power_t : float, default=0.5
+        The exponent of the "invscaling" schedule.
+    max_iter : int, default=200
+        The most epochs, or iterations of "lbfgs", in one call of `fit`.
+    shuffle : bool, default=True
+        Whether each epoch visits the rows in a new order.
+    random_state : int, RandomState or None, default=None
+        Seeds the weights, the validation split, the shuffling and the regularizers' draws.
+    tol : float, default=1e-4
+        The least improvement that resets the patience. For "lbfgs", also the gradient tolerance.
+    verbose : bool or int, default=False
+        Whether to print a line for each epoch.
+    warm_start : bool, default=False
+        Whether `fit` carries on from the fitted weights and the optimiser's state.
+    momentum : float, default=0.9
+        The momentum of "sgd", from 0 to 1.
+    nesterovs_momentum : bool, default=True
+        Whether that momentum is Nesterov's.
+    early_stopping : bool, default=False
+        Whether to hold rows out, stop when their score stalls, and keep the best epoch's weights.
+    validation_fraction : float, default=0.1
+        The share of rows that `early_stopping` holds out.
+    beta_1, beta_2 : float, default=0.9 and 0.999
+        The decay of Adam's mean gradient and of its mean squared gradient.
+    epsilon : float, default=1e-8
+        What Adam adds to the root of the mean squared gradient.
+    n_iter_no_change : int, default=10
+        The patience: how many epochs in a row may fail to improve by `tol`.
+    max_fun : int, default=15000
+        The most evaluations of the objective by "lbfgs".
+    dropout : float, default=0.0
+        The probability of zeroing each hidden output during training.
+    regularizers : dict, default=None
+        Maps a name or a penalty function to its main setting, a dict of settings, or a
+        `Regularizer`: for example ``{"l1": 1e-5}``.
+    dtype : {"auto", "float32", "float64"}, default="auto"
+        The type to compute in. "auto" is float32 for float32 X, and otherwise float64.
+    n_jobs : int, default=None
+        The most threads to use. None and -1 mean the usable cores. The result never depends on it.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights, of shape (fan_in, fan_out), and biases. Edits take effect.
+    learned_params_ : dict
+        Each `Learnable` setting, such as ``"activation__slope"``, as a list of an array per layer.
+    loss_curve_ : list of float
+        The mean objective of each epoch.
+    loss_, best_loss_ : float
+        The last and the least of those. `best_loss_` is None with early stopping.
+    validation_scores_ : list of float or None
+        With early stopping, each epoch's score on the held-out rows.
+    best_validation_score_ : float or None
+        The score of the weights that early stopping kept.
+    n_iter_ : int
+        The epochs run by the last call.
+    t_ : int
+        The samples that "adam" or "sgd" has seen in all.
+    n_layers_, n_outputs_ : int
+        The number of layers, counting the input, and of columns in the encoded targets.
+    out_activation_ : str
+        The name of the function from the raw output to a prediction.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of str
+        Their names, if X had any.
+"""
+
+
+def with_shared_docs(cls: T) -> T:
+    """Put the shared parameters and attributes in place of the line ``{shared}``."""
+    # Python 3.13 strips a docstring's indentation, and earlier versions keep it.
+    shared = textwrap.dedent(_SHARED).rstrip()
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{shared}", shared)
+    return cls

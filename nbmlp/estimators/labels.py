@@ -1,0 +1,49 @@
+"""A classifier's targets: from labels to class numbers, without a one-hot copy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.multiclass import type_of_target, unique_labels
+
+from nbmlp.network.description import Task
+
+_CHUNK = 2**16  # rows at a time, so that long string labels are never copied whole
+
+
+def _chunks(y: NDArray[Any]) -> list[NDArray[Any]]:
+    return [y[start : start + _CHUNK] for start in range(0, len(y), _CHUNK)]
+
+
+def find_classes(y: Any) -> NDArray[Any]:
+    """List the classes in 1-D labels, or number the columns of a 2-D indicator matrix."""
+    if y.ndim == 2:
+        values = y.data if sparse.issparse(y) else y
+        if not ((values == 0) | (values == 1)).all():
+            raise ValueError(
+                f"Unknown label type: {type_of_target(y)}. A 2-D y must hold only 0 and 1, with a "
+                "column for each label; for several multiclass outputs, use MultiOutputClassifier."
+            )
+        return np.arange(y.shape[1])
+    try:
+        distinct = np.unique(np.concatenate([np.unique(chunk) for chunk in _chunks(y)]))
+    except TypeError as error:
+        raise ValueError(
+            f"y mixes labels of different types, or has missing ones: {error}"
+        ) from None
+    return distinct if distinct.dtype.kind in "biuU" else unique_labels(distinct)
+
+
+def task_of(y: Any, classes: NDArray[Any]) -> Task:
+    return "multilabel" if y.ndim == 2 else "multiclass" if len(classes) > 2 else "binary"
+
+
+def encode(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """Make a column of positions in the sorted `classes`, or a dense indicator matrix."""
+    if y.ndim == 2:
+        return (
+            y.astype(dtype).toarray(order="C") if sparse.issparse(y) else y.astype(dtype, order="C")
+        )
+    numbers = [np.searchsorted(classes, chunk) for chunk in _chunks(y)]
+    return np.concatenate(numbers, dtype=dtype)[:, None]

@@ -1,0 +1,71 @@
+"""Between the trainer's parameters and the attributes that users read and edit."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.network.description import Network
+from nbmlp.network.initialization import Parameters, initial_settings, shape_of
+
+_ATTRIBUTES = {"coef": "coefs_", "intercept": "intercepts_"}
+
+
+def to_attributes(parameters: Parameters) -> dict[str, Any]:
+    """Make ``coefs_``, ``intercepts_`` and ``learned_params_``."""
+    groups: dict[str, list[NDArray[Any]]] = defaultdict(list)
+    for name, value in sorted(parameters.items(), key=lambda item: int(item[0].rpartition("/")[2])):
+        group = name.rpartition("/")[0]
+        groups[group].append(value if group == "coef" else value[0])
+    layers = {attribute: groups.pop(group) for group, attribute in _ATTRIBUTES.items()}
+    return layers | {"learned_params_": dict(groups)}
+
+
+def from_attributes(estimator: Any, network: Network, dtype: Any) -> Parameters:
+    """Read those attributes back, checking every array, since users may have replaced it."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name in network["parameters"]:
+        names[name.rpartition("/")[0]].append(name)
+    parameters = {}
+    for group, members in names.items():
+        label = _ATTRIBUTES.get(group, f"learned_params_[{group!r}]")
+        if group in _ATTRIBUTES:
+            arrays = getattr(estimator, label, None)
+        else:
+            arrays = getattr(estimator, "learned_params_", {}).get(group)
+        if not isinstance(arrays, list | tuple | np.ndarray) or len(arrays) != len(members):
+            raise ValueError(
+                f"{label} must be a list of {len(members)} arrays, one for each layer."
+            )
+        for i, (name, array) in enumerate(zip(members, arrays, strict=True)):
+            shape = shape_of(network, name)
+            expected = shape if group == "coef" else shape[1:]
+            parameters[name] = _checked(array, expected, dtype, f"{label}[{i}]").reshape(shape)
+    return parameters
+
+
+def carry_over(values: Parameters, network: Network) -> Parameters:
+    """Keep the weights for a network whose parts have changed. New settings start afresh."""
+    values = initial_settings(network) | values
+    for name in network["parameters"]:
+        if values[name].shape != shape_of(network, name):
+            raise ValueError(
+                "The new activation or loss needs weights of other shapes than the fitted ones. "
+                "Call fit with warm_start=False."
+            )
+    return {name: values[name] for name in network["parameters"]}
+
+
+def _checked(values: Any, shape: tuple[int, ...], dtype: Any, label: str) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{label} must hold real numbers, not values of type {array.dtype}.")
+    if array.shape != shape:
+        raise ValueError(f"{label} has shape {array.shape}, but the network needs {shape}.")
+    if array.dtype != dtype:
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{label} contains NaN, infinity or a value too large for {array.dtype}.")
+    return array

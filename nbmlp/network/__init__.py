@@ -1,0 +1,1 @@
+"""The three contracts that plugins fill, and the network that is traced from them."""

@@ -1,0 +1,73 @@
+"""A part whose name has been looked up and whose settings are complete."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from nbmlp.graph.tracing import FormulaError
+from nbmlp.network.parts import Activation, Function, Part, Regularizer
+from nbmlp.network.settings import REQUIRED, Learnable, complete, signature
+
+P = TypeVar("P", bound=Part)
+
+
+class Bound(Generic[P]):
+    """A part that is ready to be traced.
+
+    Parameters
+    ----------
+    name : str
+        What the user called it.
+    part : Part
+        The part, with a function in place of any name.
+
+    Raises
+    ------
+    ValueError
+        If a setting is unknown, missing or out of range.
+    """
+
+    def __init__(self, name: str, part: P) -> None:
+        self.name, self.part, self.label = name, part, f"{part.kind} {name!r}"
+        self._defaults = part.defaults()
+        self.settings = complete(self.label, self._defaults, part.settings)
+        self.learnable = {k: v for k, v in self.settings.items() if isinstance(v, Learnable)}
+        if isinstance(part, Regularizer):
+            self._check_regularizer(part)
+        if check := getattr(part, "check", None):
+            self.call(check)
+
+    def _check_regularizer(self, part: Regularizer) -> None:
+        if not any(map(part.method, part.METHODS)):
+            raise ValueError(f"The {self.label} defines none of {', '.join(part.METHODS)}.")
+        if self.learnable:
+            raise ValueError(f"The {self.label} cannot have a Learnable setting.")
+        if part.method("penalty") and self.settings["strength"] < 0:
+            raise ValueError(f"The strength of the {self.label} must not be negative.")
+
+    def is_run_time(self, setting: str) -> bool:
+        """Tell whether a setting is a number that compiled code reads, and so may change freely."""
+        default = self._defaults[setting]
+        may_be = default is REQUIRED or isinstance(default, float | Learnable)
+        return may_be and isinstance(self.settings[setting], float)
+
+    def call(self, function: Function, *args: Any, **context: Any) -> Any:
+        """Call one of the part's functions on plain values."""
+        numbers = {name: setting.initial for name, setting in self.learnable.items()}
+        return function(*args, **wanted(function, self.settings | numbers | context))
+
+
+def wanted(function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the values that a function names."""
+    return {name: available[name] for name in signature(function).defaults if name in available}
+
+
+def n_pieces(activation: Bound[Activation]) -> int:
+    """Count the affine inputs of each unit."""
+    function = activation.part.function
+    n_inputs = signature(function).n_inputs
+    pieces = activation.settings.get("pieces", 1) if n_inputs is None else n_inputs
+    if not isinstance(pieces, int) or pieces < 1:
+        raise FormulaError.about(
+            function, f"an activation needs at least one input, not {pieces!r}"
+        )
+    return pieces

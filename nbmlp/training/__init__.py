@@ -1,0 +1,1 @@
+"""Running a traced network on data: the solvers, stopping, and prediction."""

@@ -1,0 +1,106 @@
+"""What a run of training is given, and what it leaves for the next one."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.graph.random import COUNTER_LIMIT
+
+
+class Data(NamedTuple):
+    """Checked training data, all of one float type.
+
+    Attributes
+    ----------
+    X : ndarray or CSR array of shape (n_samples, n_features)
+    y : ndarray of shape (n_samples, n_targets)
+        For several exclusive classes, one column of class numbers.
+    sample_weight : ndarray of shape (n_samples,) or None
+    """
+
+    X: Any
+    y: NDArray[Any]
+    sample_weight: NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """The estimators' parameters that steer training."""
+
+    solver: str
+    batch_size: int | str
+    learning_rate: str
+    learning_rate_init: float
+    power_t: float
+    max_iter: int
+    shuffle: bool
+    tol: float
+    verbose: int
+    momentum: float
+    nesterovs_momentum: bool
+    early_stopping: bool
+    validation_fraction: float
+    beta_1: float
+    beta_2: float
+    epsilon: float
+    n_iter_no_change: float
+    max_fun: int
+    n_jobs: int | None
+
+
+class Progress(TypedDict):
+    """All that `partial_fit` and a warm start need to carry on, besides the weights.
+
+    Attributes
+    ----------
+    random_state : RandomState
+        The generator that shuffles rows.
+    seed : int
+        The seed of the formulas' own random draws.
+    split : tuple or None
+        The generator's state when the validation rows were first drawn.
+    order : ndarray or None
+        The last epoch's permutation of the training rows.
+    moments : dict
+        The optimiser's arrays.
+    n_steps, n_samples_seen : int
+        The steps that those moments have seen, and the rows that the model has.
+    learning_rate_init, n_rate_cuts
+        The adaptive schedule: where it began, and how often it has cut the rate since.
+    best_loss, n_bad_epochs
+        The patience rule's state.
+    """
+
+    random_state: np.random.RandomState
+    seed: int
+    split: Any
+    order: NDArray[Any] | None
+    moments: dict[str, NDArray[Any]]
+    n_steps: int
+    n_samples_seen: int
+    learning_rate_init: float
+    n_rate_cuts: int
+    best_loss: float
+    n_bad_epochs: int
+
+
+def new_progress(random_state: np.random.RandomState, options: Options) -> Progress:
+    """Start afresh. Drawing the seed leaves the generator where scikit-learn's would be."""
+    state = random_state.get_state(legacy=False)
+    seed = int(random_state.randint(COUNTER_LIMIT))
+    random_state.set_state(state)
+    return Progress(
+        random_state=random_state,
+        seed=seed,
+        split=None,
+        order=None,
+        moments={},
+        n_steps=0,
+        n_samples_seen=0,
+        learning_rate_init=options.learning_rate_init,
+        n_rate_cuts=0,
+        best_loss=np.inf,
+        n_bad_epochs=0,
+    )
