@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable, Mapping
 from importlib import import_module, metadata
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import pluggy
 
@@ -30,6 +30,7 @@ class PluginWarning(UserWarning):
 class Entry(NamedTuple):
     """A registered part."""
 
+    kind: type[Part]
     name: str
     package: str
     part: Part
@@ -87,7 +88,9 @@ def _entries(package: str, plugin: object) -> list[Entry]:
         for parts in getattr(manager.hook, hook)():
             if not isinstance(parts, Mapping) or not all(isinstance(name, str) for name in parts):
                 raise TypeError(f"{hook} must return a dict from names to parts, not {parts!r}")
-            entries += [Entry(name, package, as_part(kind, part)) for name, part in parts.items()]
+            entries += [
+                Entry(kind, name, package, as_part(kind, part)) for name, part in parts.items()
+            ]
     return entries
 
 
@@ -106,27 +109,23 @@ def as_part(kind: type[P], given: Any) -> P:
 def look_up(kind: type[P], name: str) -> P:
     """Find the one registered part of that kind and name."""
     entries, failures = catalogue()
-    of_kind = [(e.name, e.package, e.part) for e in entries if isinstance(e.part, kind)]
-    claims = [(package, part) for known, package, part in of_kind if known == name]
+    claims = [entry for entry in entries if entry[:2] == (kind, name)]
     if not claims:
-        advice = [suggest(name, {known for known, _, _ in of_kind}), *map(str, failures)]
+        advice = [suggest(name, {e.name for e in entries if e.kind is kind}), *map(str, failures)]
         raise ValueError(f"Unknown {kind.kind} {name!r}. {' '.join(advice)}")
     if len(claims) > 1:
-        packages = " and ".join(package for package, _ in claims)
+        packages = " and ".join(entry.package for entry in claims)
         raise ValueError(
             f"The {kind.kind} {name!r} is claimed by the packages {packages}. "
             "Uninstall one, or pass the function itself in place of its name."
         )
-    return claims[0][1]
+    return cast(P, claims[0].part)
 
 
 def is_available(kind: type[Part], given: Any) -> bool:
     """Tell whether a part is a function, or a name that some plugin provides."""
     name = as_part(kind, given).function
-    entries = catalogue().entries
-    return not isinstance(name, str) or any(
-        e.name == name and isinstance(e.part, kind) for e in entries
-    )
+    return not isinstance(name, str) or any(e[:2] == (kind, name) for e in catalogue().entries)
 
 
 def resolve(kind: type[P], given: Any) -> P:

@@ -57,8 +57,9 @@ class Bound(Generic[P]):
 
 
 def wanted(function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
-    """Pick the values that a function names."""
-    return {name: available[name] for name in signature(function).defaults if name in available}
+    """Pick the values that a function names, and does not already have as its defaults."""
+    defaults = signature(function).defaults.items()
+    return {k: available[k] for k, default in defaults if available.get(k, default) is not default}
 
 
 def n_pieces(activation: Bound[Activation]) -> int:

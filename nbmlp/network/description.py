@@ -8,16 +8,9 @@ from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node, Shape, freeze
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.bound import Bound
-from nbmlp.network.objective import (
-    PENALTY_SHARE,
-    PER_WEIGHT,
-    Layers,
-    Objective,
-    Tracer,
-    Weights,
-    sample_losses,
-)
+from nbmlp.network.objective import PENALTY_SHARE, PER_WEIGHT, Layers, Objective
 from nbmlp.network.parts import Activation, Function, Loss, Regularizer
+from nbmlp.network.tracer import Tracer, Weights, sample_losses
 
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
 

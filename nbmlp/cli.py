@@ -1,0 +1,96 @@
+"""The ``nbmlp`` command."""
+
+import argparse
+import platform
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+from nbmlp import __version__, benchmark, registry, testing
+from nbmlp.backends.cache import cache_directory
+from nbmlp.backends.cpu.target import host
+from nbmlp.backends.cpu.threads import usable_cores
+from nbmlp.network.settings import REQUIRED, suggest
+
+_DEPENDENCIES = "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "pluggy"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    parser = argparse.ArgumentParser(prog="nbmlp", description="Inspect and time nbmlp.")
+    parser.add_argument("--version", action="version", version=f"nbmlp {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(run=run)
+        return command
+
+    add("plugins", _plugins, "list every activation, loss and regularizer")
+    add("check", _check, "run the contract checks on a part").add_argument("name", metavar="NAME")
+    add("info", _info, "show versions, the instruction set, threads and the cache's place")
+    benchmark.add_arguments(add("benchmark", benchmark.run, "time a network beside scikit-learn"))
+    arguments = parser.parse_args(argv)
+    return arguments.run(arguments)
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _plugins(arguments: argparse.Namespace) -> int:
+    with warnings.catch_warnings(action="ignore", category=registry.PluginWarning):
+        entries, failures = registry.catalogue()
+    rows = sorted((e.part.kind, e.name, e.package, _settings(e)) for e in entries)
+    _print_table([("KIND", "NAME", "PACKAGE", "SETTINGS"), *rows])
+    for failure in failures:
+        print(f"\n{failure}")
+    return 0
+
+
+def _settings(entry: registry.Entry) -> str:
+    """Describe an entry's settings, or why it cannot be used."""
+    try:
+        part = registry.resolve(entry.kind, entry.name)
+        settings = part.defaults() | dict(part.settings)
+    except ValueError as error:
+        return f"unusable: {error}"
+    return ", ".join(name if v is REQUIRED else f"{name}={v!r}" for name, v in settings.items())
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    entries, status = registry.catalogue().entries, 0
+    matches = [entry for entry in entries if entry.name == arguments.name]
+    if not matches:
+        advice = suggest(arguments.name, {entry.name for entry in entries})
+        print(f"error: no part is named {arguments.name!r}. {advice}", file=sys.stderr)
+        return 2
+    for kind, name, package, _ in matches:
+        print(f"{kind.kind} {name} ({package})")
+        try:
+            for check in testing.check_part(kind(name)):
+                print(f"  ok    {check}")
+        except (testing.ContractError, ValueError) as error:
+            print(f"  FAIL  {error}")
+            status = 1
+    return status
+
+
+def _info(arguments: argparse.Namespace) -> int:
+    target = host()
+    _print_table(
+        [
+            ("nbmlp", __version__),
+            ("python", platform.python_version()),
+            *((name, metadata.version(name)) for name in _DEPENDENCIES),
+            ("processor", f"{target.cpu} ({target.triple})"),
+            ("instruction set", target.instruction_set.name),
+            ("threads", str(usable_cores())),
+            ("cache", str(cache_directory())),
+        ]
+    )
+    return 0

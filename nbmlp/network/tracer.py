@@ -1,0 +1,129 @@
+"""Tracing a part's functions, and holding their results to the contract."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nbmlp.graph.broadcasting import describe, rename
+from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
+from nbmlp.graph.operations import apply, stop_gradient
+from nbmlp.graph.random import Random
+from nbmlp.graph.symbols import Symbol, scalar
+from nbmlp.graph.tracing import FormulaError, trace
+from nbmlp.network.bound import Bound, wanted
+from nbmlp.network.parts import Activation, Function, Loss
+
+Weights = dict[str, Any]  # trained values, by the name of the parameter
+
+
+class Tracer:
+    """Traces parts into one graph, and collects the parameters that they turn out to need.
+
+    Attributes
+    ----------
+    parameters : dict
+        The shape of each trained input.
+    starts : dict
+        The starting value of each that is a `Learnable` setting.
+    """
+
+    def __init__(self, multiclass: bool = False) -> None:
+        self.graph, self.multiclass = Graph(), multiclass
+        self.rng = Random(self.graph)
+        self.parameters: dict[str, Shape] = {}
+        self.starts: dict[str, float] = {}
+        self._numbers: dict[Bound[Any], int] = {}
+
+    def parameter(self, name: str, shape: Shape) -> Symbol:
+        self.parameters[name] = shape
+        return Symbol(self.graph, self.graph.input(name, shape))
+
+    def learned(self, part: Bound[Any], axis: str, layer: int) -> Weights:
+        """Make the parameters of a part's learnable settings in one layer."""
+        made = {}
+        for setting, learnable in part.learnable.items():
+            name = learned_name(part, setting, layer)
+            made[name] = self.parameter(name, (ONE, axis) if learnable.per == "unit" else SCALAR)
+            self.starts[name] = learnable.initial
+        return made
+
+    def setting(self, part: Bound[Any], name: str) -> Any:
+        if not part.is_run_time(name):
+            return part.settings[name]
+        key = f"setting/{self._numbers.setdefault(part, len(self._numbers))}/{name}"
+        self.graph.values[key] = part.settings[name]
+        return scalar(self.graph, key)
+
+    def call(
+        self, part: Bound[Any], function: Function, *args: Any, weights: Weights, layer: int = 0
+    ) -> Any:
+        """Trace one of a part's functions, with the settings that it names."""
+        available = {name: self.setting(part, name) for name in part.settings}
+        available |= {name: weights[learned_name(part, name, layer)] for name in part.learnable}
+        available |= {"layer": layer, "multiclass": self.multiclass}
+        return trace(self.graph, function, *args, settings=wanted(function, available))
+
+    def conform(self, function: Function, result: Any, shape: Shape) -> Symbol:
+        """Check that a function returned a matrix of the given shape."""
+        graph, got = self.graph, type(result).__name__
+        if isinstance(result, Symbol):
+            node: Node | None = result.node
+            lengths = [[graph.sizes.get(axis) for axis in s] for s in (result.node.shape, shape)]
+            if result.ndim == 2 and lengths[0] == lengths[1]:
+                for dim in (0, 1):
+                    node = node and rename(graph, node, dim, shape[dim])
+                assert node is not None
+                return Symbol(graph, graph.spread(node, shape))
+            got = describe(graph, result.node.shape) if result.ndim == 2 else f"{result.ndim}-D"
+        expected = describe(graph, shape)
+        raise FormulaError.about(function, f"its result must have shape {expected}, but is {got}")
+
+    def keep_rows_apart(self, function: Function, result: Symbol, inputs: Sequence[Symbol]) -> None:
+        """Refuse a formula whose result for one sample depends on the rest of the batch."""
+        leaves = {symbol.node for symbol in inputs}
+        for node in ancestors([result.node], lambda node: node not in leaves):
+            merges = BATCH not in node.shape and any(BATCH in arg.shape for arg in node.args)
+            moves = node.op == "gather" and node.args[0].shape[0] == BATCH
+            if merges or moves or node.shape[1] == BATCH:
+                raise FormulaError.about(
+                    function,
+                    "it mixes the rows of a batch, but must give each sample its own result; "
+                    "reduce along axis=1 only, and leave the mean over samples to nbmlp",
+                )
+
+
+def learned_name(part: Bound[Any], setting: str, layer: int) -> str:
+    return f"{part.part.kind}__{setting}/{layer}"
+
+
+def activate(
+    tracer: Tracer, activation: Bound[Activation], z: Sequence[Symbol], weights: Weights, layer: int
+) -> Symbol:
+    """Apply an activation to its pieces."""
+    function, derivative = activation.part.function, activation.part.derivative
+    # With a derivative of its own, the function supplies only those of its learned settings.
+    pieces = [stop_gradient(piece) for piece in z] if derivative else z
+    h = tracer.call(activation, function, *pieces, weights=weights, layer=layer)
+    h = tracer.conform(function, h, z[0].node.shape)
+    tracer.keep_rows_apart(function, h, z)
+    if derivative is None:
+        return h
+    slopes = tracer.call(activation, derivative, *z, weights=weights, layer=layer)
+    slopes = slopes if isinstance(slopes, tuple) else (slopes,)
+    if len(slopes) != len(z):
+        raise FormulaError.about(derivative, f"it must return {len(z)} slopes, one for each input")
+    for piece, slope in zip(z, slopes, strict=True):
+        h = apply("with_slope", h, piece, slope)
+    return tracer.conform(derivative, h, z[0].node.shape)
+
+
+def sample_losses(
+    tracer: Tracer, loss: Bound[Loss], y: Symbol, z: Symbol, weights: Weights
+) -> Symbol:
+    """Compute a column with each sample's loss."""
+    function = loss.part.function
+    result = tracer.call(loss, function, y, z, weights=weights)
+    if isinstance(result, Symbol):
+        tracer.keep_rows_apart(function, result, [y, z])
+        if result.node.shape[0] == BATCH:
+            return Symbol(tracer.graph, tracer.graph.fold("sum", result.node, 1))
+    raise FormulaError.about(function, "a loss must return a value for each element or each row")

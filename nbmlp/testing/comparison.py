@@ -1,0 +1,199 @@
+"""Running one of a part's functions both compiled and in NumPy, and comparing the two."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.backends.cpu.workspace import CPUWorkspace
+from nbmlp.graph.derivatives import gradients
+from nbmlp.graph.nodes import BATCH, Node
+from nbmlp.graph.planning import plan
+from nbmlp.graph.random import SEED, STEP, Random
+from nbmlp.graph.symbols import Symbol
+from nbmlp.network.bound import Bound
+from nbmlp.network.parts import Function
+from nbmlp.network.tracer import Tracer, Weights, learned_name
+
+N_ROWS = 7
+_TOLERANCES = {"float64": (1e-9, 1e-5), "float32": (2e-4, 2e-3)}  # for values, for derivatives
+_DIFFERENCE = 1e-6
+_EXTREMES = 0.0, 1e-30, 1e-6, 1.0, 30.0, 100.0, 1e4
+
+Array = NDArray[Any]
+Call = Callable[..., Any]  # call(function, *inputs), which passes the settings that it names
+
+
+class ContractError(AssertionError):
+    """A part does not keep its contract."""
+
+
+class Input(NamedTuple):
+    """An argument of the function under test. Only a free one is differentiated or made extreme."""
+
+    name: str
+    value: Array
+    is_free: bool = True
+    is_batch: bool = True
+
+
+@dataclass
+class Case:
+    """One of a part's functions, with inputs for it.
+
+    Attributes
+    ----------
+    run : callable
+        ``run(call, rng, *inputs)`` returns a tuple of results, on arrays or on symbols.
+    trace : callable, optional
+        ``trace(tracer, learned, *inputs)``, if tracing differs from `run`.
+    limit : float
+        The largest input for which results must be finite.
+    """
+
+    name: str
+    part: Bound[Any]
+    inputs: Sequence[Input]
+    run: Callable[..., tuple[Any, ...]]
+    trace: Callable[..., tuple[Any, ...]] | None = None
+    multiclass: bool = False
+    limit: float = 1e4
+    has_derivatives: bool = True
+
+
+def compare(case: Case) -> list[str]:
+    """Run every comparison of a case, and name them."""
+    compiled, passed = _Compiled(case), []
+    point = compiled.point
+    expected = _in_numpy(case, point)
+    slopes = {name: _differences(case, point, name) for name in compiled.variables}
+    for dtype, (value_tolerance, slope_tolerance) in _TOLERANCES.items():
+        where = f"{case.part.label}, {case.name}, {dtype}"
+        values, derivatives = compiled(point, dtype)
+        for got, wanted in zip(values, expected, strict=True):
+            _assert_close(f"{where}: values differ from NumPy's", got, wanted, value_tolerance)
+        for name, got in derivatives.items():
+            problem = f"{where}: the derivative by {name} differs from finite differences"
+            _assert_close(problem, got, slopes[name], slope_tolerance)
+        for extreme in _extreme_points(case, point):
+            _assert_finite(where, case, extreme, *compiled(extreme, dtype))
+        tested = ["values"] + ["derivatives"] * bool(slopes) + ["extreme inputs"]
+        passed.append(f"{case.name}, {dtype}: {', '.join(tested)}")
+    return passed
+
+
+def _mixture(shape: tuple[int, ...]) -> Array:
+    """Weights for a result's elements. A plain sum would hide a softmax's derivative."""
+    return np.random.default_rng(1).uniform(0.5, 1.5, shape)
+
+
+class _Compiled:
+    """A case's results, and the gradient of their weighted sum, as one plan."""
+
+    def __init__(self, case: Case) -> None:
+        tracer = Tracer(case.multiclass)
+        self._graph = graph = tracer.graph
+        symbols = []
+        for name, value, _, is_batch in case.inputs:
+            shape = BATCH if is_batch else graph.axis(len(value)), graph.axis(value.shape[1])
+            symbols.append(Symbol(graph, graph.input(name, shape)))
+        learned = tracer.learned(case.part, symbols[-1].node.shape[1], 0)
+        results = [result.node for result in _trace(case, tracer, learned, symbols)]
+
+        self.point = {name: value for name, value, _, _ in case.inputs}
+        for name, symbol in learned.items():
+            self.point[name] = np.full(self._shape(symbol.node), tracer.starts[name])
+        free = [s for s, given in zip(symbols, case.inputs, strict=True) if given.is_free]
+        variables = [s.node for s in (*free, *learned.values())] * case.has_derivatives
+        self.variables = [node.detail for node in variables]
+
+        terms = []
+        for i, result in enumerate(results):
+            graph.values[f"mixture/{i}"] = _mixture(self._shape(result))
+            terms.append(graph.apply("multiply", result, graph.input(f"mixture/{i}", result.shape)))
+        self._results = [f"result/{i}" for i in range(len(results))]
+        names = self._results + [f"slope/{name}" for name in self.variables]
+        nodes = results + gradients(graph, terms, variables)
+        self._plan = plan(graph, dict(zip(names, nodes, strict=True)))
+
+    def _shape(self, node: Node) -> tuple[int, ...]:
+        return tuple(self._graph.sizes.get(axis, N_ROWS) for axis in node.shape)
+
+    def __call__(self, point: dict[str, Array], dtype: str) -> tuple[list[Array], dict[str, Array]]:
+        with contextlib.closing(CPUWorkspace(dtype, self._graph.sizes, 1)) as workspace:
+            routine = workspace.load(self._plan, N_ROWS)
+            workspace.write({**self._graph.values, **point, SEED: 0, STEP: 0})
+            routine.run(np.arange(N_ROWS))
+            slopes = {name: workspace.read(f"slope/{name}") for name in self.variables}
+            return [workspace.read(name) for name in self._results], slopes
+
+
+def _trace(case: Case, tracer: Tracer, learned: Weights, symbols: list[Symbol]) -> tuple[Any, ...]:
+    if case.trace:
+        return case.trace(tracer, learned, *symbols)
+
+    def call(function: Function, *args: Any) -> Any:
+        return tracer.call(case.part, function, *args, weights=learned)
+
+    return case.run(call, tracer.rng, *symbols)
+
+
+def _in_numpy(case: Case, point: dict[str, Array]) -> list[Array]:
+    learned = {name: point[learned_name(case.part, name, 0)] for name in case.part.learnable}
+
+    def call(function: Function, *args: Any) -> Any:
+        return case.part.call(function, *args, layer=0, multiclass=case.multiclass, **learned)
+
+    with np.errstate(all="ignore"):  # np.where evaluates both of its branches
+        results = case.run(call, Random(), *(point[given.name].copy() for given in case.inputs))
+    return [np.asarray(result, dtype=float) for result in results]
+
+
+def _differences(case: Case, point: dict[str, Array], name: str) -> Array:
+    def total(change: Array) -> float:
+        results = _in_numpy(case, point | {name: point[name] + change})
+        return sum(float(np.sum(result * _mixture(result.shape))) for result in results)
+
+    changes = _DIFFERENCE * np.eye(point[name].size).reshape(-1, *point[name].shape)
+    slopes = [(total(change) - total(-change)) / (2 * _DIFFERENCE) for change in changes]
+    return np.reshape(slopes, point[name].shape)
+
+
+def _extreme_points(case: Case, point: dict[str, Array]) -> list[dict[str, Array]]:
+    """Fill the free inputs with each extreme in turn, and then with a mixture of them."""
+    sizes = np.array([size for size in _EXTREMES if size <= case.limit])
+    extremes, rng = np.concatenate([sizes, -sizes]), np.random.default_rng(2)
+    free = [given for given in case.inputs if given.is_free]
+    return [
+        point | {given.name: rng.choice(pool, given.value.shape) for given in free}
+        for pool in [*extremes[:, None], extremes]
+    ]
+
+
+def _assert_close(problem: str, got: Array, expected: Array, tolerance: float) -> None:
+    got, expected = got.ravel(), expected.ravel()
+    if got.size != expected.size:
+        raise ContractError(f"{problem}: {got.size} numbers against {expected.size}.")
+    if not np.isfinite(expected).all():
+        raise ContractError(f"{problem}, which are not finite for ordinary inputs.")
+    errors = np.nan_to_num(np.abs(got - expected), nan=np.inf)
+    if errors.max() > tolerance * max(np.abs(expected).max(), 1e-3):
+        worst = errors.argmax()
+        raise ContractError(f"{problem}: {got[worst]:.9g} against {expected[worst]:.9g}.")
+
+
+def _assert_finite(
+    where: str, case: Case, point: dict[str, Array], values: list[Array], slopes: dict[str, Array]
+) -> None:
+    named = [("value", value) for value in values]
+    for what, array in named + [(f"derivative by {name}", s) for name, s in slopes.items()]:
+        if not np.isfinite(array).all():
+            free = np.unique([x for g in case.inputs if g.is_free for x in point[g.name].flat])
+            inputs = f"of {free[0]:g}" if len(free) == 1 else f"from {free[0]:g} to {free[-1]:g}"
+            raise ContractError(
+                f"{where}: the {what} is {array[~np.isfinite(array)][0]} for inputs {inputs}. "
+                "np.logaddexp, scipy.special.expit and np.where help to avoid overflow."
+            )

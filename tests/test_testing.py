@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from scipy import special
+
+import nbmlp
+from nbmlp import registry, testing
+from tests.network import examples
+
+PARTS = {f"{e.kind.kind}-{e.name}": e.kind(e.name) for e in registry.catalogue().entries} | {
+    "swiglu": nbmlp.Activation(examples.swiglu),
+    "maxout": nbmlp.Activation(examples.maxout),
+    "prelu": nbmlp.Activation(examples.prelu),
+    "radial": examples.radial,
+    "gaussian": examples.gaussian,
+    "ordinal": examples.ordinal,
+    "bare-loss": nbmlp.Loss(lambda y, z: abs(y - z)),
+    "mixup": examples.Mixup(),
+    "max-norm": examples.MaxNorm(),
+    "sharpness": examples.Sharpness(),
+    "adversarial": examples.Adversarial(),
+}
+
+
+@pytest.mark.parametrize("part", PARTS.values(), ids=PARTS)
+def test_parts_keep_their_contract_in_both_types(part):
+    passed = testing.check_part(part)
+    assert sum("float32" in check for check in passed) == len(passed) / 2 > 0
+
+
+def depends_on_being_traced(z):
+    return z if isinstance(z, np.ndarray) else 2 * z
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        (nbmlp.Activation(depends_on_being_traced), "values differ from NumPy's"),
+        (nbmlp.Activation(np.sin, derivative=np.sin), "derivative by z1 differs"),
+        (nbmlp.Activation(lambda z: (z + 1e5) - 1e5), "float32: values differ"),
+        (nbmlp.Activation(lambda z: np.sin(z) / z), "value is nan for inputs of 0"),
+        (nbmlp.Activation(np.log), "not finite for ordinary inputs"),
+        (
+            nbmlp.Loss(lambda y, z: -y * np.log(special.expit(z)), task="classification"),
+            "value is (inf|nan) for inputs of -10000",
+        ),
+        (nbmlp.Regularizer(lambda W: 1 / W**2), "value is inf for inputs of 0"),
+    ],
+)
+def test_faults_are_found(part, message):
+    with pytest.raises(testing.ContractError, match=message):
+        testing.check_part(part)
