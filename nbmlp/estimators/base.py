@@ -1,8 +1,7 @@
 """What the classifier and the regressor share: fitting, carrying on, and running the network."""
 
 import abc
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nbmlp.estimators import parameters, weights
+from nbmlp.estimators.history import History
 from nbmlp.estimators.parameters import PART_PARAMETERS, Parts
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task, describe_network
@@ -146,22 +146,20 @@ class BaseMLP(BaseEstimator, abc.ABC):
     def _fit(self, X: Any, y: Any, sample_weight: Any, incremental: bool, **options: Any) -> Self:
         self._validate_params()
         before, trainer = dict(vars(self)), None
-        previous = before.get("_state") if incremental or before["warm_start"] else None
-        generator = previous["progress"]["random_state"] if previous else None
-        generator_state = generator and generator.get_state(legacy=False)
+        inherited = before if incremental or before["warm_start"] else {}
+        history, rewind = History(inherited), _bookmark(before.get("_state"))
         try:
-            if previous is None:
+            if "_state" not in inherited:
                 self.__dict__ = {k: v for k, v in before.items() if not _is_fitted_attribute(k)}
-            trainer = self._prepare(X, y, sample_weight, previous, incremental, options)
-            trainer.run(resuming=previous is not None)
-            self._publish(trainer)
+            trainer = self._prepare(X, y, sample_weight, inherited, incremental, options)
+            trainer.run(resuming="coefs_" in inherited)
+            self._publish(trainer, history)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and trainer and trainer.has_begun:
-                self._publish(trainer)
+                self._publish(trainer, history)
             else:
                 self.__dict__ = before
-                if generator:
-                    generator.set_state(generator_state)
+                rewind()
             raise
         return self
 
@@ -170,12 +168,13 @@ class BaseMLP(BaseEstimator, abc.ABC):
         X: Any,
         y: Any,
         sample_weight: Any,
-        previous: State | None,
+        inherited: dict[str, Any],
         incremental: bool,
         target_options: dict[str, Any],
     ) -> Trainer:
-        """Check everything, and find the network and the weights to train."""
-        options = Options(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Options)})
+        """Check everything, and find what to train, carrying on from the `inherited` attributes."""
+        previous = inherited.get("_state")
+        options = parameters.training_options(self)
         if incremental and options.early_stopping:
             raise ValueError(
                 "partial_fit does not support early_stopping=True. Set it to False, and judge the "
@@ -191,10 +190,10 @@ class BaseMLP(BaseEstimator, abc.ABC):
         source = {name: _snapshot(getattr(self, name)) for name in PART_PARAMETERS}
         source["lbfgs"], widths = options.solver == "lbfgs", (X.shape[1], *hidden, n_targets)
         if previous is None:
-            start = self._start(source, task, widths, data, options)
+            network, values, progress = self._start(source, task, widths, data, options)
+            values = weights.with_assigned(values, inherited, network, X.dtype)
         else:
-            start = self._resume(previous, source, widths, data, incremental)
-        network, values, progress = start
+            network, values, progress = self._resume(previous, source, widths, data, incremental)
         self._state = State(
             format=FORMAT_VERSION,
             dtype=X.dtype.name,
@@ -206,7 +205,8 @@ class BaseMLP(BaseEstimator, abc.ABC):
         return (LBFGSTrainer if source["lbfgs"] else kind)(network, values, progress, data, options)
 
     def _check_data(self, X: Any, y: Any, dtype: Any, reset: bool) -> tuple[Any, Any]:
-        tables.check_structure(X)
+        tables.check_structure(X, "X")
+        tables.check_structure(y, "y")
         with np.errstate(over="ignore", invalid="ignore"):  # the check sums X before looking closer
             X, y = validate_data(
                 self,
@@ -218,8 +218,11 @@ class BaseMLP(BaseEstimator, abc.ABC):
                 multi_output=True,
                 y_numeric=self._estimator_task == "regression",
             )
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = column_or_1d(y.toarray() if sparse.issparse(y) else y, warn=True)
+        is_column = y.ndim == 1 or y.shape[1] == 1
+        if sparse.issparse(y) and (is_column or self._estimator_task == "regression"):
+            y = y.toarray()  # only a multilabel y needs to be remembered as sparse
+        if y.ndim == 2 and is_column:
+            y = column_or_1d(y, warn=True)
         return tables.as_table(X, dtype or X.dtype), y
 
     def _trace(
@@ -251,7 +254,6 @@ class BaseMLP(BaseEstimator, abc.ABC):
                 (1, network["widths"][-1]), bias, float
             )
         self.n_layers_, self.n_outputs_ = len(widths), widths[-1]
-        self.loss_curve_: list[float] = []
         return network, values, new_progress(random_state, options)
 
     def _resume(
@@ -269,7 +271,7 @@ class BaseMLP(BaseEstimator, abc.ABC):
                 f"The model was fitted with layer sizes {fitted}, but hidden_layer_sizes and y now "
                 f"call for {widths}. To change them, call fit with warm_start=False."
             )
-        values = weights.from_attributes(self, network, data.X.dtype)
+        values = weights.from_attributes(vars(self), network, data.X.dtype)
         if not same(source, previous["traced_from"]):
             network = self._trace(source, network["task"], widths, data)[1]
             values = weights.carry_over(values, network)
@@ -279,46 +281,44 @@ class BaseMLP(BaseEstimator, abc.ABC):
             progress["best_loss"], progress["n_bad_epochs"], progress["n_rate_cuts"] = np.inf, 0, 0
         return network, values, progress
 
-    def _publish(self, trainer: Trainer) -> None:
+    def _publish(self, trainer: Trainer, history: History) -> None:
         """Set the fitted attributes from what the trainer has kept."""
         self._state["progress"] = trainer.progress
-        self.__dict__.update(weights.to_attributes(trainer.parameters))
-        self.n_iter_, self.t_ = len(trainer.losses), trainer.progress["n_samples_seen"]
-        self.loss_curve_.extend(trainer.losses)
-        self.loss_ = self.loss_curve_[-1] if self.loss_curve_ else np.nan
-        best_loss, scores = (
-            getattr(self, "best_loss_", None),
-            getattr(self, "validation_scores_", None),
-        )
-        if trainer.options.early_stopping:
-            best_loss, scores = None, (scores or []) + trainer.validation_scores
-        else:
-            best_loss, scores = (
-                min([np.inf if best_loss is None else best_loss, *trainer.losses]),
-                None,
-            )
-        self.best_loss_, self.validation_scores_ = best_loss, scores
-        self.best_validation_score_ = trainer.best.score if trainer.best else None
+        self.__dict__.update(weights.to_attributes(trainer.parameters) | history.after(trainer))
 
     # ---- Prediction
 
     def _run(self, X: Any, *outputs: str) -> list[NDArray[Any]]:
         """Check `X`, and compute some of the network's outputs for it."""
         check_is_fitted(self)
-        tables.check_structure(X)
+        tables.check_structure(X, "X")
         with np.errstate(over="ignore", invalid="ignore"):
             X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
         network = self._state["network"]
+        if X.shape[1] != network["widths"][0]:  # `n_features_in_` was edited
+            raise ValueError(f"X has {X.shape[1]} features, but needs {network['widths'][0]}.")
         is_single = np.result_type(self._state["dtype"], X.dtype) == np.float32
         dtype = parameters.explicit_dtype(self.dtype) or np.dtype(
             "float32" if is_single else "float64"
         )
-        values = weights.from_attributes(self, network, dtype)
+        values = weights.from_attributes(vars(self), network, dtype)
         return [predict(network, values, X, output, dtype, self.n_jobs) for output in outputs]
 
 
 def _is_fitted_attribute(name: str) -> bool:
     return name == "_state" or (name.endswith("_") and not name.startswith("_"))
+
+
+def _bookmark(state: State | None) -> Callable[[], None]:
+    """Return a function that puts a model's generator back where it is now.
+
+    Even a fit from scratch draws from that generator, unless `random_state` is a seed.
+    """
+    if state is None:
+        return lambda: None
+    generator = state["progress"]["random_state"]
+    position = generator.get_state(legacy=False)
+    return lambda: generator.set_state(position)
 
 
 def _snapshot(value: Any) -> Any:

@@ -100,8 +100,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
-        if classes is None and not self.__sklearn_is_fitted__():
-            raise ValueError("classes must be passed on the first call to partial_fit.")
         return self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
 
     def _encode(
@@ -112,6 +110,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         classes: Any = None,
         subset: bool = False,
     ) -> tuple[Task, int, NDArray[Any]]:
+        if subset and classes is None and previous is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
         present = labels.find_classes(y)
         declared = None if classes is None else labels.find_classes(column_or_1d(classes))
         if previous is None:

@@ -22,17 +22,27 @@ def find_classes(y: Any) -> NDArray[Any]:
         values = y.data if sparse.issparse(y) else y
         if not ((values == 0) | (values == 1)).all():
             raise ValueError(
-                f"Unknown label type: {type_of_target(y)}. A 2-D y must hold only 0 and 1, with a "
-                "column for each label; for several multiclass outputs, use MultiOutputClassifier."
+                "Unknown label type: a 2-D y must hold only 0 and 1, with a column for each "
+                "label. For several multiclass outputs, use MultiOutputClassifier."
             )
         return np.arange(y.shape[1])
+    if len(y) == 0:
+        raise ValueError("There must be at least one class.")
     try:
         distinct = np.unique(np.concatenate([np.unique(chunk) for chunk in _chunks(y)]))
     except TypeError as error:
         raise ValueError(
             f"y mixes labels of different types, or has missing ones: {error}"
         ) from None
-    return distinct if distinct.dtype.kind in "biuU" else unique_labels(distinct)
+    if distinct.dtype.kind in "biuU":
+        return distinct
+    if (kind := type_of_target(distinct, input_name="y")) not in ("binary", "multiclass"):
+        raise ValueError(
+            f"Unknown label type: {kind}. Labels must be strings, or whole numbers in a numeric "
+            f"array, but y has type {y.dtype} and holds {distinct[:5]}. To predict a quantity, "
+            "use MLPRegressor."
+        )
+    return unique_labels(distinct)
 
 
 def task_of(y: Any, classes: NDArray[Any]) -> Task:

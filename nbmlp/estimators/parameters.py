@@ -1,5 +1,6 @@
 """The estimators' parameters: their ranges, the parts that they name, and nested access."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
 from nbmlp.network.settings import suggest
 from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, StrOptions
+from nbmlp.training import options
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -51,6 +53,13 @@ CONSTRAINTS: dict[str, list[Any]] = {
 
 PART_PARAMETERS = "activation", "loss", "alpha", "dropout", "regularizers"
 _KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
+
+
+def training_options(estimator: Any) -> options.Options:
+    """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
+    given = {f.name: getattr(estimator, f.name) for f in dataclasses.fields(options.Options)}
+    plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
+    return options.Options(**given | plain)
 
 
 def hidden_widths(hidden_layer_sizes: Any) -> list[int]:

@@ -107,7 +107,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     def _encode(
         self, y: Any, dtype: Any, previous: Network | None
     ) -> tuple[Task, int, NDArray[Any]]:
-        # The first check lets through a sparse y, strings, and a None that then became NaN.
+        # The first check lets through strings, and a None that then became NaN.
         y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
         y = as_float(y.reshape(len(y), -1), dtype, "y")
         return "regression", y.shape[1], y

@@ -1,6 +1,7 @@
 """Between the trainer's parameters and the attributes that users read and edit."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,19 +23,21 @@ def to_attributes(parameters: Parameters) -> dict[str, Any]:
     return layers | {"learned_params_": dict(groups)}
 
 
-def from_attributes(estimator: Any, network: Network, dtype: Any) -> Parameters:
+def from_attributes(attributes: Mapping[str, Any], network: Network, dtype: Any) -> Parameters:
     """Read those attributes back, checking every array, since users may have replaced it."""
     names: dict[str, list[str]] = defaultdict(list)
     for name in network["parameters"]:
         names[name.rpartition("/")[0]].append(name)
-    parameters = {}
+    parameters, learned = {}, attributes.get("learned_params_")
     for group, members in names.items():
         label = _ATTRIBUTES.get(group, f"learned_params_[{group!r}]")
         if group in _ATTRIBUTES:
-            arrays = getattr(estimator, label, None)
+            arrays = attributes.get(label)
         else:
-            arrays = getattr(estimator, "learned_params_", {}).get(group)
-        if not isinstance(arrays, list | tuple | np.ndarray) or len(arrays) != len(members):
+            arrays = learned.get(group) if isinstance(learned, Mapping) else None
+        if isinstance(arrays, np.ndarray) and arrays.ndim:
+            arrays = list(arrays)
+        if not isinstance(arrays, list | tuple) or len(arrays) != len(members):
             raise ValueError(
                 f"{label} must be a list of {len(members)} arrays, one for each layer."
             )
@@ -43,6 +46,15 @@ def from_attributes(estimator: Any, network: Network, dtype: Any) -> Parameters:
             expected = shape if group == "coef" else shape[1:]
             parameters[name] = _checked(array, expected, dtype, f"{label}[{i}]").reshape(shape)
     return parameters
+
+
+def with_assigned(
+    values: Parameters, attributes: Mapping[str, Any], network: Network, dtype: Any
+) -> Parameters:
+    """Replace starting values by any that a user assigned to an estimator before its first fit."""
+    drawn = to_attributes(values)
+    assigned = {name: attributes[name] for name in drawn if name in attributes}
+    return from_attributes(drawn | assigned, network, dtype) if assigned else values
 
 
 def carry_over(values: Parameters, network: Network) -> Parameters:

@@ -65,19 +65,14 @@ class LBFGSTrainer(Trainer):
         weight_sum = self.n_rows if weights is None else weights[self._rows].sum(dtype=float)
         n_steps = math.ceil(self.n_rows / block_size(self.n_rows))
         self.workspace.write({PER_WEIGHT: 1 / weight_sum, PENALTY_SHARE: 1 / n_steps})
-        with np.errstate(over="ignore"):  # a line search may try weights beyond float32's range
-            result = scipy.optimize.minimize(
-                self._objective,
-                self._position,
-                method="L-BFGS-B",
-                jac=True,
-                callback=self._end_iteration,
-                options={
-                    "maxfun": options.max_fun,
-                    "maxiter": options.max_iter,
-                    "gtol": options.tol,
-                },
-            )
+        result = scipy.optimize.minimize(
+            self._objective,
+            self._position,
+            method="L-BFGS-B",
+            jac=True,
+            callback=self._end_iteration,
+            options={"maxfun": options.max_fun, "maxiter": options.max_iter, "gtol": options.tol},
+        )
         if not self.losses:  # it stopped where it began, which still leaves a loss to report
             self._end_epoch(self._objective(self._position)[0])
         if not self._has_stopped:

@@ -51,7 +51,7 @@ def step_plan(frozen: Frozen, shapes: Shapes, solver: str, sparse: bool) -> Plan
 
 @_remember
 def gradient_plan(frozen: Frozen, shapes: Shapes, sparse: bool) -> Plan:
-    """Plan adding a batch's gradients to the inputs ``total/name``, and its objective to the tally."""
+    """Plan adding a batch's gradients to the inputs ``total/name``, and tallying its objective."""
     graph, _, terms, gradient = _differentiate(frozen, shapes)
     totals = {graph.input(f"total/{w.detail}", w.shape): g for w, g in gradient.items()}
     updates = {total.detail: graph.apply("add", total, g) for total, g in totals.items()}

@@ -49,7 +49,7 @@ class StochasticTrainer(Trainer):
             warnings.warn(
                 f"Got `batch_size` less than 1 or larger than sample size. It is going to be "
                 f"clipped to {self.n_rows}.",
-                stacklevel=6,
+                stacklevel=7,
             )
         return min(int(self.options.batch_size), self.n_rows)
 
@@ -68,7 +68,7 @@ class StochasticTrainer(Trainer):
             f"Stochastic Optimizer: Maximum iterations ({self.options.max_iter}) reached and the "
             "optimization hasn't converged yet.",
             ConvergenceWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
     def _take_epoch(self) -> bool:

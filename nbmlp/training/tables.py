@@ -10,16 +10,46 @@ from sklearn.utils import assert_all_finite
 from nbmlp.sklearn_private import check_sample_weight
 
 
-def check_structure(X: Any) -> None:
-    """Refuse a sparse matrix whose indices point outside it. SciPy builds those without a word."""
-    if sparse.issparse(X) and X.format in ("csr", "csc", "bsr"):
-        # On a new wrapper, because the check may rebind the arrays of the matrix it is given.
-        type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
+def check_structure(matrix: Any, name: str) -> None:
+    """Refuse a sparse matrix whose indices point outside it.
+
+    SciPy builds some without a word, lets users edit the rest, and then converts them unchecked.
+    """
+    if not sparse.issparse(matrix):
+        return
+    try:
+        _check_indices(matrix)
+    except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a valid {matrix.format} matrix: {error}") from None
+
+
+def _check_indices(matrix: Any) -> None:
+    # On a new wrapper: the constructors check, and may rebind the arrays that they are given.
+    kind, shape = type(matrix), matrix.shape
+    if matrix.format in ("csr", "csc", "bsr"):
+        if matrix.indices.dtype.kind != "i" or matrix.indptr.dtype.kind != "i":
+            raise TypeError("indices and indptr must hold signed integers")
+        # SciPy's check skips this when the last entry is 0, and its differences can overflow.
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("indptr must not decrease")
+        if matrix.format == "bsr" and np.remainder(shape, matrix.blocksize).any():
+            raise ValueError("the shape must be a multiple of the block size")
+        kind((matrix.data, matrix.indices, matrix.indptr), shape=shape).check_format()
+    elif matrix.format == "coo":
+        kind((matrix.data, matrix.coords), shape=shape)
+    elif matrix.format == "dia":
+        if (kind((matrix.data, matrix.offsets), shape=shape).offsets != matrix.offsets).any():
+            raise ValueError("offsets must be whole numbers that fit the index type")
+    elif matrix.format == "lil":
+        lengths = list(map(len, matrix.rows))
+        if len(lengths) != shape[0] or lengths != list(map(len, matrix.data)):
+            raise ValueError("rows and data must hold lists of equal lengths, one for each row")
+        _check_indices(matrix.tocsr())
 
 
 def as_float(values: Any, dtype: Any, name: str) -> NDArray[Any]:
     """Make a C-ordered array of `dtype`, copying only if needed. Overflow is an error."""
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         array = np.require(values, dtype, ["C", "ALIGNED", "ENSUREARRAY"])
         if array.dtype != values.dtype:
             assert_all_finite(array, input_name=name)
@@ -48,4 +78,7 @@ def as_weights(sample_weight: Any, X: Any) -> NDArray[Any] | None:
         weights = np.where(weights < np.finfo(X.dtype).tiny, 0, weights)
     if not weights.any():
         raise ValueError(f"Every sample weight is too close to zero for {X.dtype}; scale them up.")
+    with np.errstate(over="ignore"):  # they would likewise read the reciprocal of such a sum as 0
+        if weights.sum(dtype=float) > 1 / float(np.finfo(X.dtype).tiny):
+            raise ValueError(f"The sample weights are too large for {X.dtype}; scale them down.")
     return weights

@@ -81,29 +81,40 @@ class Trainer(abc.ABC):
             self.data.X.dtype, self.network["sizes"], self.options.n_jobs
         )
         try:
-            self._prepare()
-            if resuming and self._validator and not math.isnan((scores := self._validator()).score):
-                self.best, self._best_state = scores, self._current_state()
-            self.has_begun = True
-            self._train()
-        except DivergenceError:
-            if len(self.validation_scores) < 2:
-                raise ValueError(_DIVERGED) from None
-            message = (
-                f"Training diverged in epoch {len(self.losses)}; the best earlier weights are kept."
-            )
-            warnings.warn(
-                f"{message} Try a lower learning_rate_init.", ConvergenceWarning, stacklevel=4
-            )
+            # A value beyond the type's range ends as a divergence, whose error names the remedy.
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._prepare()
+                if resuming and self._validator:
+                    self._enter_start(self._validator())
+                self.has_begun = True
+                self._keep(self._train_to_end())
         except KeyboardInterrupt:
             if self.has_begun:
                 self._keep(self._current_state())
             raise
         finally:
             self.workspace.close()
-        self._keep(self._best_state or self._current_state())
         if not all(np.isfinite(value).all() for value in self.parameters.values()):
             raise ValueError(_DIVERGED)
+
+    def _enter_start(self, scores: Scores) -> None:
+        if not math.isnan(scores.score):
+            self.best, self._best_state = scores, self._current_state()
+
+    def _train_to_end(self) -> tuple[Parameters, Parameters, int]:
+        """Train, and return the state to keep."""
+        try:
+            self._train()
+        except DivergenceError:
+            if len(self.validation_scores) < 2:
+                raise ValueError(_DIVERGED) from None
+            warnings.warn(
+                f"Training diverged in epoch {len(self.losses)}; the best earlier weights are "
+                "kept. Try a lower learning_rate_init.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        return self._best_state or self._current_state()
 
     def _keep(self, state: tuple[Parameters, Parameters, int]) -> None:
         self.parameters, self.progress["moments"], self.progress["n_steps"] = state

@@ -86,16 +86,20 @@ class Validator:
         self._rows, self._y = rows, data.y[rows]
         self._forward = Forward(workspace, network, "decision", data.X, with_loss=True)
         self._is_regression = network["task"] == "regression"
-        weights = np.ones(len(rows)) if data.sample_weight is None else data.sample_weight[rows]
-        self._weights, self._total = weights.astype(float), weights.sum(dtype=float)
-        self.baseline = -np.inf
-        if not self._is_regression:
-            targets = self._y[:, 0] if self._y.shape[1] == 1 else self._y
-            groups = np.unique(targets, axis=0, return_inverse=True)[1].ravel()
-            self.baseline = self._accuracy(groups == np.bincount(groups, self._weights).argmax())
+        self._weights = None if data.sample_weight is None else data.sample_weight[rows]
+        self._total = len(rows) if self._weights is None else float(self._weights.sum(dtype=float))
+        self.baseline = -np.inf if self._is_regression else self._accuracy(self._is_commonest())
+
+    def _is_commonest(self) -> NDArray[np.bool_]:
+        if self._y.shape[1] == 1:  # sorting, as below, would take several times the memory
+            groups = self._y[:, 0].astype(np.intp)
+        else:
+            groups = np.unique(self._y, axis=0, return_inverse=True)[1].ravel()
+        return groups == np.bincount(groups, self._weights).argmax()
 
     def _accuracy(self, right: NDArray[np.bool_]) -> float:
-        return float((self._weights * right).sum() / self._total)
+        weights = right if self._weights is None else self._weights * right
+        return float(weights.sum(dtype=float) / self._total)
 
     def __call__(self) -> Scores:
         decisions = np.empty_like(self._y)
