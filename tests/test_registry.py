@@ -96,6 +96,7 @@ def test_a_name_that_two_packages_claim_is_an_error_only_when_used(install):
         ({"activation": lambda z, *, scale: z * scale}, "needs a value for its setting 'scale'"),
         ({"activation": nbmlp.Activation(3)}, "must be a name or a callable"),
         ({"loss": "poisson"}, "is for regression, not for classification"),
+        ({"regularizers": {"l1": np.ones(3)}}, "finite number for 'strength'"),
         ({"regularizers": {"l1": -1}}, "must not be negative"),
         ({"regularizers": {"dropout": 1}}, r"must be in \[0, 1\)"),
         ({"regularizers": {"dropout": 0.1}, "dropout": 0.2}, "not both"),

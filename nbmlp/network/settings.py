@@ -64,6 +64,11 @@ def is_finite_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
+def _is_unbounded(value: Any, default: Any) -> bool:
+    """Allow infinity where the function's own default says that it means "no bound"."""
+    return isinstance(value, float) and math.isinf(value) and value == default
+
+
 def complete(label: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Check the settings that were given, and add the defaults of the rest."""
     for name in given:
@@ -74,7 +79,7 @@ def complete(label: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) 
         if value is REQUIRED:
             raise ValueError(f"The {label} needs a value for its setting {name!r}.")
         if isinstance(defaults[name], float | Learnable) and not isinstance(value, Learnable):
-            if not (is_finite_number(value) or value == defaults[name] == math.inf):
+            if not (is_finite_number(value) or _is_unbounded(value, defaults[name])):
                 raise ValueError(f"The {label} needs a finite number for {name!r}, not {value!r}.")
             settings[name] = float(value)
     return settings
