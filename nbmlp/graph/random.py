@@ -17,11 +17,22 @@ COUNTER_LIMIT = 2**24  # counters travel as floats, and float32 holds whole numb
 _GAMMA_ATTEMPTS = 6
 
 
+def _size(size: Any, a: Any, b: Any) -> Any:
+    """Find the shape of a draw from a distribution with the parameters `a` and `b`."""
+    if size is not None:
+        return size
+    both = a + b
+    if np.ndim(both) == 1:
+        raise TypeError("a draw with a 1-D argument needs a 2-D shape: pass size=(rows, columns)")
+    return np.shape(both) or (1, 1)
+
+
 class Random:
     """The `rng` argument of a regularizer's methods.
 
     A `size` is a pair made of entries of some value's ``shape`` and ones: ``h.shape`` gives a draw
-    per element, ``(h.shape[0], 1)`` one per row, and None one for the whole batch.
+    per element, ``(h.shape[0], 1)`` one per row, and None one for the whole batch. As in NumPy,
+    None gives a draw per element if another argument is an array.
 
     Parameters
     ----------
@@ -40,7 +51,7 @@ class Random:
         """Draw uniformly between `low` and `high`."""
         if isinstance(low, tuple):
             raise TypeError("pass the shape by name: rng.uniform(size=shape)")
-        rows, columns = (1, 1) if size is None else size
+        rows, columns = _size(size, low, high)
         unit = self._draw(self._stream(), self._index(rows, 0), self._index(columns, 1))
         return low + (high - low) * unit
 
@@ -48,11 +59,13 @@ class Random:
         """Draw from a normal distribution."""
         if isinstance(loc, tuple):
             raise TypeError("pass the shape by name: rng.normal(size=shape)")
+        size = _size(size, loc, scale)
         radius = np.sqrt(-2 * np.log(self.uniform(size=size)))
         return loc + scale * radius * np.cos(self.uniform(-np.pi, np.pi, size))
 
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         """Draw from a beta distribution."""
+        size = _size(size, a, b)
         return stop_gradient(special.expit(self._log_gamma(a, size) - self._log_gamma(b, size)))
 
     def permutation(self, n: Any) -> Any:

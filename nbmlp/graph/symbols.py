@@ -13,6 +13,7 @@ from nbmlp.graph.broadcasting import broadcast, constant_array, matrix_product
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node
 
 _COMPARISONS = frozenset({"greater", "greater_equal", "equal", "not_equal"})
+_SELECTIONS = frozenset({"where", "maximum", "minimum", "absolute", "stop"})  # they keep the type
 _MATRIX, _COLUMN, _ROW = (0, 1), (0,), (1,)
 _SEE_DOCS = (
     "write it with NumPy's elementwise functions, np.where, np.sum, np.max and "
@@ -44,15 +45,14 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         self, graph: Graph, node: Node, dims: tuple[int, ...] = _MATRIX, boolean: bool = False
     ) -> None:
         self.graph, self.node, self.dims, self.boolean = graph, node, dims, boolean
+        self._shares_memory = False  # in NumPy, as a slice and its source do
 
     # ---- NumPy's protocols
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         if "out" in options and isinstance(options["out"][0], Symbol):
             (out,) = options.pop("out")
-            result = self.__array_ufunc__(ufunc, method, *args, **options)
-            out.node, out.dims, out.boolean = result.node, result.dims, result.boolean
-            return out
+            return out._overwrite(self.__array_ufunc__(ufunc, method, *args, **options))
         if method == "reduce" and ufunc in vocabulary.REDUCTIONS:
             return vocabulary.REDUCTIONS[ufunc](*args, **options)
         if method != "__call__":
@@ -61,11 +61,12 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             raise TypeError(f"call {ufunc.__name__} without keyword arguments, and use its result")
         if ufunc is np.matmul:
             return _matmul(self.graph, *args)
-        if ufunc in vocabulary.BOOLEAN_UFUNCS and all(map(_is_boolean, args)):
-            return vocabulary.BOOLEAN_UFUNCS[ufunc](*args)
+        symbols = [lift(self.graph, arg) for arg in args]
+        if ufunc in vocabulary.BOOLEAN_UFUNCS and all(symbol.boolean for symbol in symbols):
+            return vocabulary.BOOLEAN_UFUNCS[ufunc](*symbols)
         if ufunc not in vocabulary.UFUNCS:
             raise TypeError(f"{ufunc.__name__} is not supported; {_SEE_DOCS}")
-        return vocabulary.UFUNCS[ufunc](*(lift(self.graph, arg) for arg in args))
+        return vocabulary.UFUNCS[ufunc](*symbols)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in vocabulary.FUNCTIONS:
@@ -82,7 +83,20 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             )
         nodes = broadcast(self.graph, [symbol.node for symbol in symbols])
         dims = max(kinds, key=len, default=())
-        return Symbol(self.graph, self.graph.apply(name, *nodes), dims, name in _COMPARISONS)
+        choices = symbols[1:] if name == "where" else symbols
+        boolean = name in _COMPARISONS or (name in _SELECTIONS and all(x.boolean for x in choices))
+        return Symbol(self.graph, self.graph.apply(name, *nodes), dims, boolean)
+
+    def _overwrite(self, result: "Symbol") -> "Symbol":
+        if self.ndim == 0:  # numbers are immutable: `n += 1` leaves other names for n alone
+            return result
+        if self._shares_memory:
+            raise TypeError(
+                "a formula cannot change a slice, or a value that it has sliced, in place; "
+                "write a = a * b in place of a *= b"
+            )
+        self.node, self.dims, self.boolean = result.node, result.dims, result.boolean
+        return self
 
     # ---- What a formula cannot do
 
@@ -158,19 +172,21 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if isinstance(key, Symbol) and key.dims == _COLUMN and self.ndim == 2:
             if not key.boolean:
                 shape = key.node.shape[0], node.shape[1]
-                return Symbol(graph, graph.node("gather", (node, key.node), shape))
+                return Symbol(
+                    graph, graph.node("gather", (node, key.node), shape), _MATRIX, self.boolean
+                )
         elif isinstance(key, tuple) and len(key) == 2:
             rows, columns = key
             if self.ndim == 2 and _is_everything(rows) and isinstance(columns, slice):
                 return self._columns(range(self.shape[1])[columns])
             if self.ndim == 2 and _is_everything(rows) and isinstance(columns, int | np.integer):
-                return Symbol(graph, graph.slice(node, ONE, range(self.shape[1])[columns]), _COLUMN)
+                return self._view(graph.slice(node, ONE, range(self.shape[1])[columns]), _COLUMN)
             if (
                 self.ndim == 1
                 and key[1 - self.dims[0]] is None
                 and _is_everything(key[self.dims[0]])
             ):
-                return Symbol(graph, node, _MATRIX, self.boolean)
+                return self._view(node)
         raise TypeError(
             "this index is not supported; use x[:, a:b], x[:, j], x[rows] or x[:, None], "
             "and np.where in place of a mask"
@@ -180,9 +196,14 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if not columns:
             raise ValueError(f"the slice takes none of the {self.shape[1]} columns")
         if columns == range(self.shape[1]):
-            return Symbol(self.graph, self.node)
+            return self._view(self.node)
         axis = self.graph.axis(len(columns))
-        return Symbol(self.graph, self.graph.slice(self.node, axis, columns.start, columns.step))
+        return self._view(self.graph.slice(self.node, axis, columns.start, columns.step))
+
+    def _view(self, node: Node, dims: tuple[int, ...] = _MATRIX) -> "Symbol":
+        view = Symbol(self.graph, node, dims, self.boolean)
+        self._shares_memory = view._shares_memory = True
+        return view
 
     # ---- What the vocabulary is built on
 
@@ -194,7 +215,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         node, folded = self.node, self._folded(axis)
         for dim in folded:
             node = self.graph.fold(op, node, dim)
-        return Symbol(self.graph, node, tuple(d for d in self.dims if keepdims or d not in folded))
+        dims = tuple(d for d in self.dims if keepdims or d not in folded)
+        return Symbol(self.graph, node, dims, self.boolean and op == "max")
 
     def count(self, axis: Any) -> "Symbol":
         """The number of elements that a fold along `axis` combines."""
@@ -209,7 +231,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     def filled(self, value: Any) -> "Symbol":
         node = broadcast(self.graph, [self.node, lift(self.graph, value).node])[1]
-        return Symbol(self.graph, self.graph.spread(node, self.node.shape), self.dims)
+        result = Symbol(self.graph, self.graph.spread(node, self.node.shape), self.dims)
+        return result.astype(self.dtype)
 
     def running_sum(self, axis: int | None) -> "Symbol":
         if self._folded(axis) != [1]:
@@ -224,7 +247,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         starts = np.cumsum([0] + [int(symbol.shape[1]) for symbol in symbols]).tolist()
         joined = self.graph.axis(starts.pop())
         padded = [
-            Symbol(self.graph, self.graph.pad(symbol.node, joined, start))
+            Symbol(self.graph, self.graph.pad(symbol.node, joined, start), _MATRIX, symbol.boolean)
             for symbol, start in zip(symbols, starts, strict=True)
         ]
         return functools.reduce(operator.add, padded)
@@ -277,24 +300,18 @@ def lift(graph: Graph, value: Any) -> Symbol:
     if isinstance(value, Transposed):
         raise TypeError("a transpose can only be an operand of @")
     if isinstance(value, float | int):
-        return Symbol(graph, graph.constant(value), ())
+        return Symbol(graph, graph.constant(value), (), isinstance(value, bool))
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" or array.ndim > 2 or array.size == 0:
         raise TypeError(f"expected real numbers in at most two dimensions, but got {value!r}")
     node = graph.constant(array.item()) if array.size == 1 else None
     node = node or constant_array(graph, np.atleast_2d(array))
-    return Symbol(graph, node, ((), _ROW, _MATRIX)[array.ndim])
+    return Symbol(graph, node, ((), _ROW, _MATRIX)[array.ndim], array.dtype == bool)
 
 
 def scalar(graph: Graph, name: str) -> Symbol:
     """A number that is supplied at run time."""
     return Symbol(graph, graph.input(name, SCALAR), ())
-
-
-def _is_boolean(value: Any) -> bool:
-    if isinstance(value, Symbol):
-        return value.boolean
-    return isinstance(value, bool | np.bool_)
 
 
 def _is_everything(key: Any) -> bool:
@@ -305,7 +322,9 @@ def _matmul(graph: Graph, a: Any, b: Any) -> Symbol:
     form = "".join("t" if isinstance(x, Transposed) else "n" for x in (a, b))
     a, b = (lift(graph, x.symbol if isinstance(x, Transposed) else x) for x in (a, b))
     if form == "nn" and a.ndim == 2 and b.dims == _ROW:
-        return np.sum(a * b, axis=1)
-    if form == "tt" or a.ndim != 2 or b.ndim != 2:
+        result = np.sum(a * b, axis=1)
+    elif form != "tt" and a.ndim == b.ndim == 2:
+        result = Symbol(graph, matrix_product(graph, a.node, b.node, form))
+    else:
         raise TypeError("@ takes 2-D values, of which at most one is transposed")
-    return Symbol(graph, matrix_product(graph, a.node, b.node, form))
+    return result != 0 if a.boolean and b.boolean else result

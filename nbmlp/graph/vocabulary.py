@@ -43,22 +43,35 @@ def _arccosh(x: Any) -> Any:
 
 def _arctan2(y: Any, x: Any) -> Any:
     half_turn = np.where(y < 0, -np.pi, np.pi)
-    flat = np.arctan(np.where(x == 0, 0, y / x)) + np.where(x < 0, half_turn, 0)
+    slope = np.where(np.isinf(x) & np.isinf(y), np.sign(y * x), np.where(x == 0, 0 * y, y / x))
+    flat = np.arctan(slope) + np.where(x < 0, half_turn, 0)
     return np.where(abs(y) > abs(x), half_turn / 2 - np.arctan(x / y), flat)
 
 
 def _hypot(a: Any, b: Any) -> Any:
     largest = stop_gradient(np.maximum(abs(a), abs(b)))
     scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
-    return scale * np.sqrt((a / scale) ** 2 + (b / scale) ** 2)
+    length = scale * np.sqrt((a / scale) ** 2 + (b / scale) ** 2)
+    return np.where(np.isinf(a) | np.isinf(b), np.inf, length)
 
 
 def _times_log(log: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda x, y: chain(x, log(y))
+    return lambda x, y: np.where((x == 0) & (y == y), chain(x, log(y)), x * log(y))
+
+
+def _digamma(x: Any) -> Any:
+    return np.where((x < 0) & (x == np.floor(x)), np.nan, digamma(x))
 
 
 def _huber(delta: Any, r: Any) -> Any:
-    return np.where(abs(r) <= delta, 0.5 * r**2, delta * (abs(r) - 0.5 * delta))
+    loss = np.where(abs(r) <= delta, 0.5 * r**2, delta * (abs(r) - 0.5 * delta))
+    return np.where(delta < 0, np.inf, loss)
+
+
+def _sinc(x: Any) -> Any:
+    angle = np.pi * x  # near 0, the quotient's derivatives cancel to nothing
+    series = 1 - angle**2 / 6 * (1 - angle**2 / 20 * (1 - angle**2 / 42))
+    return np.where(abs(angle) < 0.04, series, np.sin(angle) / angle)
 
 
 def _trunc(x: Any) -> Any:
@@ -116,7 +129,7 @@ UFUNCS: dict[Any, Callable[..., Any]] = _BASIC | {
     special.log_expit: lambda x: -np.logaddexp(-x, 0),
     special.logit: lambda x: np.log(x) - np.log1p(-x),
     special.ndtr: lambda x: 0.5 * special.erfc(-x / np.sqrt(2)),
-    special.digamma: digamma,
+    special.digamma: _digamma,
     special.betaln: lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
     special.huber: _huber,
     special.expm1: np.expm1,
@@ -127,6 +140,7 @@ UFUNCS: dict[Any, Callable[..., Any]] = _BASIC | {
 BOOLEAN_UFUNCS: dict[Any, Callable[..., Any]] = {
     np.add: np.logical_or,
     np.multiply: np.logical_and,
+    np.fmin: np.logical_and,
     np.bitwise_and: np.logical_and,
     np.bitwise_or: np.logical_or,
     np.bitwise_xor: np.logical_xor,
@@ -143,7 +157,8 @@ def _max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def _min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return -_max(-a, axis, keepdims=keepdims)
+    flip = np.logical_not if a.boolean else np.negative
+    return flip(_max(flip(a), axis, keepdims=keepdims))
 
 
 def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -156,7 +171,7 @@ def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> 
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if ord in (None, "fro") or (ord == 2 and (axis is not None or x.ndim == 1)):
+    if ord in (None, "fro") or (ord == 2 and (x.ndim if axis is None else np.size(axis)) == 1):
         return np.sqrt(_sum(x**2, axis, keepdims=keepdims))
     raise ValueError("np.linalg.norm works with the default `ord`; write others with np.sum")
 
@@ -197,7 +212,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 def _diff(a: Any, *, axis: int = -1) -> Any:
     if axis not in (1, -1):
         raise ValueError("np.diff works along columns only: pass axis=1")
-    return a[:, 1:] - a[:, :-1]
+    return (np.not_equal if a.boolean else np.subtract)(a[:, 1:], a[:, :-1])
 
 
 def _concatenate(arrays: Any, axis: int = 0) -> Any:
@@ -213,8 +228,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.select: _select,
     np.clip: _clip,
     np.round: lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
-    np.sinc: lambda x: np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x)),
-    np.copy: lambda a: a * 1,
+    np.sinc: _sinc,
+    np.copy: lambda a: a.astype(a.dtype),
     np.full_like: lambda a, fill_value: a.filled(fill_value),
     np.zeros_like: lambda a: a.filled(0),
     np.ones_like: lambda a: a.filled(1),
