@@ -79,7 +79,7 @@ def _exponential(x: Lanes) -> tuple[Lanes, Lanes]:
 
 def exp(x: Lanes) -> Lanes:
     half, rest = _exponential(x)
-    return half.call("fmuladd", rest, half) * 2
+    return half * rest.call("fmuladd", 2, 2)  # unfused, `half * rest` could be flushed to 0
 
 
 def expm1(x: Lanes) -> Lanes:
@@ -119,9 +119,11 @@ def logaddexp(a: Lanes, b: Lanes) -> Lanes:
 
 def power(a: Lanes, b: Lanes) -> Lanes:
     size = exp(select(abs(a).equals(1) | b.equals(0), 0, b * log(abs(a))))
-    half = b * 0.5
-    signed = select(half.call("floor").equals(half), size, -size)
-    return select(a < 0, select(b.call("floor").equals(b), signed, math.nan), size)
+    half, whole = b * 0.5, b.call("floor")
+    signed = select(
+        whole.equals(b) & half.call("floor").differs(half), size.call("copysign", a), size
+    )
+    return select((a < 0) & (a > -math.inf) & whole.differs(b), math.nan, signed)
 
 
 def _from_c_library(name: str, x: Lanes) -> Lanes:
@@ -159,12 +161,15 @@ def arctan(x: Lanes) -> Lanes:
 def _upper_tail(a: Lanes) -> Lanes:
     """Compute erfc(a) for a >= 0, as ``exp(-a**2) * t * polynomial(t)`` with t = 2 / (2 + a)."""
 
-    def smooth(u: Any) -> Any:
+    def residual(u: Any, series: Any) -> Any:
         t = (u + 1) / 2
-        return special.erfcx(2 / t - 2) / t
+        return special.erfcx(2 / t - 2) / t - np.polynomial.polynomial.polyval(u, series)
 
-    chebyshev = np.polynomial.chebyshev
-    series = chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, _by_precision(a, 11, 27)))
+    chebyshev, degree = np.polynomial.chebyshev, _by_precision(a, 11, 27)
+    series = np.zeros(degree + 1)
+    for _ in range(2):  # the second fit removes the first one's rounding, which is over 100 ulps
+        correction = chebyshev.cheb2poly(chebyshev.chebinterpolate(residual, degree, (series,)))
+        series[: len(correction)] += correction
     a = _at_most(a, 30)  # the result has underflowed by here
     t, square = 2 / (a + 2), a * a
     gaussian = exp(-square) * (1 - a.call("fma", a, -square))
@@ -190,6 +195,11 @@ def draw(*counters: Lanes) -> Lanes:
     return (counters[0].with_number(hash_words(words, words[0].like)) + 0.5) * 2.0**-DRAW_BITS
 
 
+def _keeping_zero(function: Callable[[Lanes], Lanes]) -> Callable[[Lanes], Lanes]:
+    """Restore the sign of -0, which a sum with +0 loses."""
+    return lambda x: select(x.equals(0), x, function(x))
+
+
 def _truth(compare: Callable[[Lanes, Lanes], Lanes]) -> Callable[[Lanes, Lanes], Lanes]:
     return lambda a, b: select(compare(a, b), a.like(1), 0)
 
@@ -210,12 +220,12 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "square": lambda x: x * x,
     "sqrt": lambda x: x.call("sqrt"),
     "exp": exp,
-    "expm1": expm1,
+    "expm1": _keeping_zero(expm1),
     "log": log,
-    "log1p": log1p,
+    "log1p": _keeping_zero(log1p),
     "tanh": tanh,
     "expit": lambda x: 1 / (exp(-x) + 1),
-    "sin": functools.partial(_sinusoid, "sin", 0.0),
+    "sin": _keeping_zero(functools.partial(_sinusoid, "sin", 0.0)),
     "cos": functools.partial(_sinusoid, "cos", 0.5),
     "arctan": arctan,
     "erf": erf,

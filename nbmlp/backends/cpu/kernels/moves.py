@@ -62,8 +62,9 @@ def build_emit(vector: Vector) -> Head:
 
 @subroutine
 def _row_number(value: float, n_rows: int) -> int:
-    """Read a float as a row number. One out of range, NaN included, is clipped."""
-    return int(min(value, n_rows - 1)) if value > 0 else 0
+    """Read a float as a row number, as NumPy would. One out of range, or NaN, is clipped."""
+    row = value + n_rows if value < 0 else value
+    return int(min(row, n_rows - 1)) if row > 0 else 0
 
 
 def build_gather(vector: Vector) -> Head:
