@@ -32,7 +32,7 @@ class Workspace(Protocol):
         """Prepare a plan. Its new inputs start at zero; `run` supplies those in `per_step`."""
 
     def bind(self, name: str, table: Any) -> None:
-        """Attach a 2-D array or CSR matrix that steps read batches from, or write results to."""
+        """Attach a table to read batches from or write results to: 2-D, or sorted CSR."""
 
     def write(self, values: Mapping[str, ArrayLike]) -> None:
         """Overwrite inputs. Names that no loaded plan uses are passed over."""

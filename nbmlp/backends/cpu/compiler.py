@@ -38,6 +38,10 @@ def optimized_module(
     kernel: str | Formula, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
 ) -> Any:
     """Produce the LLVM module that `compile_kernel` turns into machine code."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "nbmlp has no interpreted kernels: unset NUMBA_DISABLE_JIT to compile them"
+        )
     vector = Vector(dtype, target)
     if isinstance(kernel, Formula):
         function = formula.build(kernel, vector)

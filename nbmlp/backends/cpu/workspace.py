@@ -1,5 +1,6 @@
 """The CPU's workspace and routines: see `nbmlp.backends.interface` for their contract."""
 
+import contextlib
 import ctypes
 import functools
 import time
@@ -25,6 +26,17 @@ from nbmlp.graph.planning import Buffer, Plan
 _WORK_PER_THREAD, _WORK_PER_RUN = 1_000_000, 20_000_000
 _MOST_STEPS = 4096  # in one run, which bounds the table of per-step scalars
 _RUNNER = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)  # a call releases the GIL
+
+
+def _is_row_major(table: Any) -> bool:
+    if not sparse.issparse(table):
+        return table.strides[1] == table.itemsize or table.shape[1] == 1
+    return (
+        table.format == "csr"
+        and all(array.flags.c_contiguous for array in (table.data, table.indptr, table.indices))
+        and table.indptr.dtype == table.indices.dtype
+        and table.has_sorted_indices
+    )
 
 
 class CPUWorkspace:
@@ -61,17 +73,15 @@ class CPUWorkspace:
         return CPURoutine(self, plan, batch_size, per_step)
 
     def bind(self, name: str, table: Any) -> None:
+        if table.ndim != 2 or table.dtype != self.dtype or not _is_row_major(table):
+            raise ValueError(f"table {name} must be row-major or sorted CSR, of type {self.dtype}")
         if sparse.issparse(table):
-            arrays = table.data, table.indptr, table.indices
-            contiguous = all(array.flags.c_contiguous for array in arrays)
-            usable = contiguous and table.format == "csr" and arrays[1].dtype == arrays[2].dtype
-            data, indptr, indices = (array.ctypes.data for array in arrays)
+            data, indptr, indices = (
+                a.ctypes.data for a in (table.data, table.indptr, table.indices)
+            )
             fields = data, 0, indptr, indices, table.indices.itemsize
         else:
-            usable = table.ndim == 2 and (table.strides[1] == table.itemsize or table.shape[1] == 1)
             fields = table.ctypes.data, table.strides[0], 0, 0, 0
-        if not usable or table.dtype != self.dtype:
-            raise ValueError(f"table {name} must be row-major or CSR, and of type {self.dtype}")
         self.tables[name] = table
         self.record(name)[0] = fields
 
@@ -108,6 +118,7 @@ class CPURoutine:
         self._tallies: list[NDArray[np.float64]] = []
         self._places = self._allocate(plan.buffers)
         self._table_widths = {name: (op, self._sizes[axis]) for name, op, axis in plan.tables}
+        self._sparse = plan.sparse
         self._describe(plan)
 
         self._work = sum(layout.work(call, self._sizes) for call in plan.calls)
@@ -212,7 +223,10 @@ class CPURoutine:
         """Kernels use raw addresses, so make sure of every one that they will compute."""
         last = int(rows.view(np.uint64).max(initial=0))  # a negative row shows as a huge one
         for name, (op, width) in self._table_widths.items():
-            n_rows, n_columns = self._workspace.tables[name].shape
+            table = self._workspace.tables[name]
+            if sparse.issparse(table) != (name in self._sparse):
+                raise ValueError(f"table {name} must be sparse if, and only if, the plan says so")
+            n_rows, n_columns = table.shape
             if n_columns != width or n_rows < (len(rows) if op == "emit" else last + 1):
                 raise ValueError(f"table {name} has the wrong shape, {(n_rows, n_columns)}")
 
@@ -237,7 +251,9 @@ class CPURoutine:
         )
         runner, job = self._runner, flags + n_flag_bytes
         try:
-            for thread in range(1, n_threads):
-                self._workspace.pool.submit(self._help, job, thread, memory)
+            # Threads are refused at a process limit and at exit. The job does not need them.
+            with contextlib.suppress(RuntimeError):
+                for thread in range(1, n_threads):
+                    self._workspace.pool.submit(self._help, job, thread, memory)
         finally:  # once a helper may have begun, the job must be finished and counted
             runner(job, 0)
