@@ -1,0 +1,102 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from nbmlp import MLPRegressor
+from nbmlp.backends import cache
+from nbmlp.backends.cpu import library
+from nbmlp.backends.cpu.workspace import CPUWorkspace
+from tests.backends.driving import compute
+from tests.backends.processes import fit, run_fit
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NBMLP_CACHE_DIR", str(tmp_path / "new" / "cache"))
+    return tmp_path / "new" / "cache"
+
+
+def never():
+    raise AssertionError("the entry was built again")
+
+
+def test_an_entry_is_built_once(folder):
+    assert cache.cache_directory() == folder
+    for key in (b"a", b"b"):
+        assert cache.cached(key.decode(), lambda key=key: key) == key
+    assert [cache.cached(key, never) for key in "ab"] == [b"a", b"b"]
+    assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b + b"?"]
+)
+def test_a_damaged_entry_mends(folder, damage):
+    cache.cached("a", lambda: b"code")
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert cache.cached("a", lambda: b"rebuilt") == b"rebuilt"
+    assert cache.cached("a", never) == b"rebuilt"
+
+
+def test_an_entry_under_the_wrong_name_is_not_run(folder):
+    cache.cached("a", lambda: b"code of a")
+    (first,) = folder.iterdir()
+    cache.cached("b", lambda: b"code of b")
+    first.replace(*(set(folder.iterdir()) - {first}))
+    assert cache.cached("b", lambda: b"rebuilt") == b"rebuilt"
+
+
+def test_an_unwritable_folder_works(folder):
+    folder.parent.touch()  # permissions would not stop root
+    assert cache.cached("a", lambda: b"code") == b"code"
+
+
+def test_concurrent_writers_leave_one_whole_entry(folder):
+    code = bytes(2**20)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(cache.cached, "a" * 8, [lambda: code] * 8)) == {code}
+    assert cache.cached("a", never) == code
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_another_toolchain_gets_new_entries(folder, monkeypatch):
+    cache.cached("a", lambda: b"old")
+    monkeypatch.setattr(cache, "_toolchain", lambda: b"upgraded")
+    assert cache.cached("a", lambda: b"new") == b"new"
+
+
+def test_an_edited_formula_gets_new_code():
+    for factor in (2.0, 3.0):
+        (result,) = compute(CPUWorkspace, np.float32, [lambda z, k=factor: k * z], [[np.ones(3)]])
+        np.testing.assert_array_equal(result, factor)
+
+
+def test_other_widths_and_settings_compile_nothing():
+    def train(n_features, n_outputs, **parameters):
+        X = np.random.default_rng(0).normal(size=(20, n_features + n_outputs))
+        y = X[:, n_features:].squeeze()
+        MLPRegressor(**parameters).partial_fit(X[:, :n_features], y).predict(X[:, :n_features])
+
+    train(4, 2, hidden_layer_sizes=(5, 6), dropout=0.1)
+    before = set(library._addresses)
+    train(1, 1, hidden_layer_sizes=(1, 1), dropout=0.5, batch_size=1, alpha=1.0)
+    train(3, 70, hidden_layer_sizes=(70,) * 8, dropout=0.2, learning_rate_init=0.1, beta_1=0)
+    assert set(library._addresses) == before
+
+
+def test_processes_share_the_cache(tmp_path):
+    """The first process also shows that Numba's bounds checks do not get into kernels."""
+    cold = fit(tmp_path, NUMBA_BOUNDSCHECK="1")
+    assert cold["compiled"]
+    assert fit(tmp_path, NUMBA_DISABLE_JIT="1") == cold | {"compiled": False}
+
+    entry = min(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert fit(tmp_path) == cold
+
+
+def test_compiling_with_the_jit_disabled_is_a_clear_error(tmp_path):
+    last_line = run_fit(tmp_path, NUMBA_DISABLE_JIT="1").stderr.splitlines()[-1]
+    assert "unset NUMBA_DISABLE_JIT" in last_line
