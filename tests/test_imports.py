@@ -1,0 +1,65 @@
+"""Imports run one way, down this list of layers."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import nbmlp
+
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"benchmark", "testing"},
+    {"__init__"},
+    {"estimators"},
+    {"training"},
+    {"sklearn_private"},
+    {"registry"},
+    {"builtins"},
+    {"hookspecs"},
+    {"network"},
+    {"backends"},
+    {"graph"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+PACKAGE = Path(nbmlp.__file__).parent
+
+
+def imports():
+    """Yield each module's layer with the parts of each dotted name that it imports."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        module = path.relative_to(PACKAGE)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{module} has a relative import"
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for alias in node.names:
+                    yield module.parts[0].removesuffix(".py"), (prefix + alias.name).split(".")
+
+
+IMPORTS = list(imports())
+
+
+def test_imports_run_down_the_layers():
+    assert {layer for layer, _ in IMPORTS} <= DEPTH.keys()
+    for layer, name in IMPORTS:
+        if name[0] == "nbmlp":
+            target = name[1] if name[1:] and name[1] in DEPTH else "__init__"
+            assert target == layer or DEPTH[target] > DEPTH[layer], f"{layer} imports {name}"
+
+
+@pytest.mark.parametrize(
+    ("layer", "libraries"),
+    [("graph", {"numba", "llvmlite", "sklearn", "pluggy"}), ("backends", {"sklearn", "pluggy"})],
+)
+def test_the_compiler_knows_nothing_of_its_users(layer, libraries):
+    assert not {name[0] for importer, name in IMPORTS if importer == layer} & libraries
+
+
+def test_one_module_holds_the_private_scikit_learn_imports():
+    def is_private(name):
+        return any(part.startswith("_") and not part.endswith("__") for part in name)
+
+    importers = {layer for layer, name in IMPORTS if name[0] == "sklearn" and is_private(name)}
+    assert importers == {"sklearn_private"}
