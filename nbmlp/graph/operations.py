@@ -126,7 +126,8 @@ OPERATIONS: dict[str, Operation] = {
     "where": Operation(3, np.where, lambda g, y, c, a, b: (None, *_route(c, g))),
     "absolute": _unary(np.absolute, lambda y, a: np.sign(a)),
     "square": _unary(np.square, lambda y, a: 2 * a),
-    "sqrt": _unary(np.sqrt, lambda y, a: 0.5 / y),
+    # A slope of 0 at 0 gives a norm its subgradient, even where its squares underflow.
+    "sqrt": _unary(np.sqrt, lambda y, a: np.where(y == 0, 0, 0.5 / y)),
     "exp": _unary(np.exp, lambda y, a: y),
     "expm1": _unary(np.expm1, lambda y, a: np.exp(a)),
     "log": _unary(np.log, lambda y, a: 1 / a),
@@ -148,7 +149,8 @@ OPERATIONS: dict[str, Operation] = {
     "not_equal": _comparison(np.not_equal),
     # Uniform in (0, 1), from the whole numbers seed, step, stream, row and column.
     "draw": Operation(5, _draw),
-    # The last two only steer derivatives. The planner replaces them by their first argument.
+    # The rest only steer derivatives. The planner replaces them by their first argument.
+    "variable": Operation(1, lambda a: a, lambda g, y, a: (g,)),
     "stop": Operation(1, lambda a: a),
     "with_slope": Operation(
         3,

@@ -138,7 +138,7 @@ def _lower(graph: Graph, roots: list[Node], sparse: Collection[str]) -> list[Nod
     new: dict[Node, Node] = {}
     for node in ancestors(roots):
         args = [new[arg] for arg in node.args]
-        if node.op in ("stop", "with_slope"):
+        if node.op in ("variable", "stop", "with_slope"):
             new[node] = graph.spread(args[0], node.shape)
         elif node.op == "product" and node.detail != "nt" and _is_batch_of(args[0], sparse):
             detail = args[0].detail, node.detail

@@ -44,9 +44,13 @@ class Objective:
         return self._differentiate(weights, x, y)[-2]
 
     def _differentiate(self, weights: Weights, x: Symbol, y: Symbol) -> list[Symbol]:
-        terms = [term.node for term in self._terms(weights, x, y)]
-        variables = [value.node for value in (*weights.values(), x, y)]
-        return [Symbol(self._graph, node) for node in gradients(self._graph, terms, variables)]
+        # Each gets a node of its own, which is neither simplified away nor shared with its equal.
+        graph, point = self._graph, [value.node for value in (*weights.values(), x, y)]
+        variables = [graph.node("variable", (n,), n.shape, i) for i, n in enumerate(point)]
+        *values, x, y = (Symbol(graph, node) for node in variables)
+        terms = self._terms(dict(zip(weights, values, strict=True)), x, y)
+        slopes = gradients(graph, [term.node for term in terms], variables)
+        return [Symbol(graph, node) for node in slopes]
 
 
 class Layers:

@@ -136,6 +136,15 @@ def test_gradient_methods_wrap_the_earlier_ones():
     np.testing.assert_allclose(before - after, expected)
 
 
+def test_a_gradient_can_be_taken_at_constant_weights():
+    class AtZero(nbmlp.Regularizer):
+        def gradient(self, objective, weights, x, y):
+            return objective.gradient({k: np.zeros_like(w) for k, w in weights.items()}, x, y)
+
+    before, after = one_step(regularizers={"zero": AtZero()})
+    np.testing.assert_allclose(before - after, gradient(np.zeros(4)))
+
+
 def test_a_perturbed_batch_is_trained_on_and_follows_the_seed():
     model = MLPClassifier(
         8, regularizers={"mixup": examples.Mixup()}, batch_size=16, random_state=0
