@@ -82,6 +82,12 @@ class Plan:
         return [buffer for buffer in dict.fromkeys(found) if buffer]
 
     @cached_property
+    def factors(self) -> set[Buffer]:
+        """The buffers that some product multiplies."""
+        heads = [call.head for call in self.calls if call.head and call.head.op in PRODUCTS]
+        return {buffer for head in heads for buffer in head.args}
+
+    @cached_property
     def tables(self) -> list[tuple[str, str, str]]:
         """The name of each table, the head that uses it, and the axis of its columns."""
         found = []

@@ -103,7 +103,7 @@ def _batch(graph: Graph, task: Task, features: str, targets: str) -> tuple[Symbo
     def rows_of(table: str, axis: str) -> Node:
         return graph.node("batch", (), (BATCH, axis), table)
 
-    y = rows_of("y", targets)
+    y = rows_of("y", ONE if task == "binary" else targets)
     if task == "multiclass":  # the table holds class numbers, and one-hot rows are never stored
         y = graph.apply("equal", rows_of("y", ONE), graph.index(targets, 1))
     x, sample_weight = rows_of("X", features), rows_of("sample_weight", ONE)

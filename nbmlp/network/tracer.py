@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nbmlp.graph.broadcasting import describe, rename
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
 from nbmlp.graph.operations import apply, stop_gradient
@@ -120,10 +122,12 @@ def sample_losses(
     tracer: Tracer, loss: Bound[Loss], y: Symbol, z: Symbol, weights: Weights
 ) -> Symbol:
     """Compute a column with each sample's loss."""
-    function = loss.part.function
+    function, graph = loss.part.function, tracer.graph
+    if y.node.shape[1] == ONE and graph.sizes[z.node.shape[1]] == 1:
+        z = np.sum(z, axis=1, keepdims=True)  # a column is computed many rows at a time
     result = tracer.call(loss, function, y, z, weights=weights)
     if isinstance(result, Symbol):
         tracer.keep_rows_apart(function, result, [y, z])
         if result.node.shape[0] == BATCH:
-            return Symbol(tracer.graph, tracer.graph.fold("sum", result.node, 1))
+            return Symbol(graph, graph.fold("sum", result.node, 1))
     raise FormulaError.about(function, "a loss must return a value for each element or each row")

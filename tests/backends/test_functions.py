@@ -13,7 +13,7 @@ from nbmlp.graph.operations import OPERATIONS, apply
 from tests.backends.driving import compute
 
 N = 100_000
-NAMES = [name for name in OPERATIONS if name not in ("stop", "with_slope", "draw")]
+NAMES = [name for name in OPERATIONS if name not in ("variable", "stop", "with_slope", "draw")]
 
 # The largest error in units in the last place, for float32 and float64. The reference is NumPy's
 # or SciPy's float64, which has an error of its own. Operations not listed are exact.

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from nbmlp.backends.cpu.kernels import formula, moves, product, runner, sparse
+from nbmlp.backends.cpu.kernels import formula, moves, product, runner, sparse, tiles
 from nbmlp.backends.cpu.kernels.lanes import Vector
 from nbmlp.backends.cpu.target import Target
 from nbmlp.graph.formulas import Formula
@@ -15,6 +15,8 @@ from nbmlp.graph.formulas import Formula
 _HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., None]]] = {
     "runner": runner.build,
     "product": product.build,
+    "multiply": tiles.build_multiply,
+    "transpose": tiles.build_transpose,
     "sparse_product": sparse.build_product,
     "sparse_batch": sparse.build_batch,
     "batch": moves.build_batch,

@@ -1,6 +1,5 @@
 """Where a plan's buffers lie in memory, and its calls as the records that kernels read."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +10,10 @@ from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
 from nbmlp.backends.cpu.target import CACHE_LINE, host
 from nbmlp.graph.nodes import BATCH, ONE
-from nbmlp.graph.planning import PRODUCTS, Buffer, Call
+from nbmlp.graph.planning import PRODUCTS, Buffer, Call, Head, Plan
 
-_PANEL_BYTES = int(os.environ.get("PB", 32768))
-_BLOCK_ROWS = int(os.environ.get("BR", 264))
-_PACK = int(os.environ.get("PK", 0))
+_BLOCK_ROWS = 528  # whole tiles of every height
+_MOST_LANES = 16
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
 
 
@@ -42,8 +40,11 @@ def row_stride(n_bytes: int) -> int:
 
 
 def allocate(n_bytes: int) -> tuple[NDArray[np.uint8], int]:
-    """Return zeroed memory that starts on a pair of cache lines, and its address."""
-    memory = np.zeros(n_bytes + 2 * CACHE_LINE, np.uint8)
+    """Return zeroed memory that starts on a pair of cache lines, and its address.
+
+    A vector that starts inside it may be read, even if it ends outside.
+    """
+    memory = np.zeros(n_bytes + 3 * CACHE_LINE, np.uint8)
     address = memory.ctypes.data
     skip = -address % (2 * CACHE_LINE)
     return memory[skip : skip + n_bytes], address + skip
@@ -62,15 +63,16 @@ def extent(buffer: Buffer, sizes: Mapping[str, int], itemsize: int) -> tuple[int
 
 
 def describe_call(
+    plan: Plan,
     call: Call,
     sizes: Mapping[str, int],
     dtype: np.dtype[Any],
     place: Callable[[Buffer], Place],
-    table: Callable[[str], tuple[int, bool]],
+    table: Callable[[str], int],
 ) -> dict[str, int]:
     """Fill in the fields of a CALL, but for its operands.
 
-    `table` gives the address of a data table's record, and whether the table is sparse.
+    `table` gives the address of a data table's record.
     """
 
     def length(axis: str) -> int:
@@ -92,14 +94,18 @@ def describe_call(
     match op:
         case "product":
             fields["variant"] = records.FORMS[detail]
-            fields["depth"] = length(args[0].shape[detail != "tn"])
+            fields["depth"] = length(_depth_axis(call.head))
+            fields |= _tiling(call, sizes, dtype.itemsize)
+            fields |= {name: kernel_address(name, dtype) for name in ("multiply", "transpose")}
+            for buffer in call.operands_of("store"):
+                if buffer.shape == call.shape and buffer in plan.factors:
+                    fields["shared"], fields["shared_stride"] = place(buffer)
         case "sparse_product":
-            fields["a"], fields["variant"] = table(detail[0])[0], records.FORMS[detail[1]]
+            fields["a"], fields["variant"] = table(detail[0]), records.FORMS[detail[1]]
         case "batch":
-            fields["a"], is_sparse = table(detail)
-            op = "sparse_batch" if is_sparse else op
+            fields["a"], op = table(detail), "sparse_batch" if detail in plan.sparse else op
         case "emit":
-            fields["out"] = table(detail)[0]
+            fields["out"] = table(detail)
         case "gather" | "scatter":
             fields["depth"] = length(args[0].shape[0])
         case "slice" | "pad":
@@ -120,28 +126,52 @@ def _blocks(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
     if call.formula.folds or call.head.op == "sparse_product":
         block_columns = columns
         block_rows = min(block_rows, max(24, _WIDE_BLOCK_BYTES // (columns * itemsize) // 24 * 24))
-    stride = row_stride(block_columns * itemsize)
     return {
         "block_rows": min(rows, block_rows),
         "block_columns": block_columns,
-        "block_depth": _PANEL_BYTES // min(stride, panel) // 16 * 16,
-        "out_stride": stride,
-        "step": _PACK,
+        "out_stride": row_stride(block_columns * itemsize),
     }
+
+
+def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, int]:
+    """Cut a dense product's depth into even stretches, and decide about its last columns."""
+    assert call.head
+    isa, form, columns = host().instruction_set, call.head.detail, sizes[call.shape[1]]
+    lanes, depth = isa.vector_bytes // itemsize, sizes[_depth_axis(call.head)]
+    longest = records.PANEL_BYTES // min(row_stride(columns * itemsize), isa.panel_bytes)
+    n_stretches = -(-depth // (longest // lanes * lanes))
+    # The form nn pays for transposing its left factor, and nt would transpose both.
+    most = {"nn": lanes // 2, "tn": lanes * 3 // 4, "nt": 0}[form]
+    is_narrow = columns % lanes <= most and call.shape[1] != BATCH
+    return {
+        "block_depth": round_up(-(-depth // n_stretches), lanes),
+        "narrow": columns % lanes if is_narrow else 0,
+    }
+
+
+def _depth_axis(head: Head) -> str:
+    return head.args[0].shape[head.detail != "tn"]
 
 
 def work(call: Call, sizes: Mapping[str, int]) -> int:
     """Estimate a call's cost, in multiply-adds."""
     per_element = 16 + (2 * len(call.formula.instructions) if call.formula else 0)
     if call.head and call.head.op == "product":
-        per_element += sizes[call.head.args[0].shape[call.head.detail != "tn"]]
+        per_element += sizes[_depth_axis(call.head)]
     return sizes[call.shape[0]] * sizes[call.shape[1]] * per_element
 
 
 def private_memory(calls: NDArray[np.void], batch_size: int) -> tuple[dict[str, int], int]:
     """Lay out one part's memory: the offsets of the STEP's rooms, and the size of it all."""
-    panel = round_up(records.STEP.itemsize, CACHE_LINE)
-    block = panel + _PANEL_BYTES
-    cursors = block + round_up(int((calls["block_rows"] * calls["out_stride"]).max()), CACHE_LINE)
-    size = round_up(cursors + 8 * batch_size, 2 * CACHE_LINE)
-    return {"panel": panel, "block": block, "cursors": cursors}, size
+    rooms = {
+        "panel": records.PANEL_BYTES,
+        "sideways": _MOST_LANES * host().instruction_set.panel_bytes,
+        # A transposed product comes back in whole squares.
+        "block": int(((calls["block_rows"] + _MOST_LANES) * calls["out_stride"]).max()),
+        "cursors": 8 * batch_size,
+    }
+    offsets, size = {}, records.STEP.itemsize
+    for name, n_bytes in rooms.items():
+        offsets[name] = round_up(size, CACHE_LINE)
+        size = offsets[name] + n_bytes
+    return offsets, round_up(size, 2 * CACHE_LINE)

@@ -3,6 +3,7 @@
 import numpy as np
 
 THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
+PANEL_BYTES = 2**15  # a panel of the right-hand factor should stay in the first-level cache
 
 
 def _record(*fields: str) -> np.dtype[np.void]:
@@ -30,6 +31,11 @@ CALL = _record(
     "block_rows",  # a product hands its formula blocks of at most this size
     "block_columns",
     "block_depth",
+    "multiply",  # the addresses of a dense product's inner kernels
+    "transpose",
+    "narrow",  # the last columns, if they are so few that their transposed product is cheaper
+    "shared",  # the formula's output that other parts will read, or 0
+    "shared_stride",
 )
 FORMS = {"nn": 0, "nt": 1, "tn": 2}
 
@@ -44,6 +50,7 @@ STEP = _record(
     "samples",  # the address of this batch's row numbers
     "remaining",  # the row numbers from there to the end
     "panel",  # room for a packed panel
+    "sideways",  # room for the transposed product of a few columns
     "block",  # room for a block of a product
     "cursors",  # room for an integer per row of the batch
 )

@@ -158,15 +158,15 @@ class CPURoutine:
     def _describe(self, plan: Plan) -> None:
         workspace = self._workspace
 
-        def table(name: str) -> tuple[int, bool]:
-            return workspace.record(name).ctypes.data, name in plan.sparse
+        def table(name: str) -> int:
+            return workspace.record(name).ctypes.data
 
         operands = [n for call in plan.calls for b in call.operands for n in self._places[b]]
         self._operands = np.array(operands, np.int64)
         address, rows = self._operands.ctypes.data, []
         for call in plan.calls:
             place = self._places.__getitem__
-            fields = layout.describe_call(call, self._sizes, workspace.dtype, place, table)
+            fields = layout.describe_call(plan, call, self._sizes, workspace.dtype, place, table)
             rows.append(records.pack(records.CALL, **fields, operands=address))
             address += 16 * len(call.operands)
         self._calls = np.array(rows, records.CALL)

@@ -64,6 +64,7 @@ class Lanes:
         _arithmetic("", "or_"),
         _arithmetic("", "xor"),
     )
+    __floordiv__ = _arithmetic("", "udiv")
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "lshr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
@@ -143,10 +144,10 @@ class Lanes:
             name = f"llvm.masked.store.{_suffix(value.type)}.p0"
             call(self.builder, name, ir.VoidType(), [value.value, pointer, INT32(4), mask.value])
 
-    def prefetch(self, level: int = 1) -> None:
-        """Ask for the line at this address in the first- or second-level cache. It cannot fault."""
+    def prefetch(self, for_writing: bool = False) -> None:
+        """Ask for the cache line at this address. This cannot fault."""
         pointer = self.builder.inttoptr(self.value, INT32.as_pointer())
-        args = [pointer, INT32(0), INT32(4 - level), INT32(1)]
+        args = [pointer, INT32(int(for_writing)), INT32(3), INT32(1)]
         call(self.builder, "llvm.prefetch.p0", ir.VoidType(), args)
 
 
@@ -240,18 +241,23 @@ def loop(start: Lanes, stop: Lanes, step: int = 1, unroll: int = 1) -> Iterator[
 
 
 def vector_code(emit: Callable[..., Lanes | None], returns: bool = False) -> Any:
-    """Make a Numba intrinsic of ``emit(*integers)``, which receives them as `Lanes`."""
+    """Make a Numba intrinsic of ``emit(*integers)``. They arrive as `Lanes`, with tuples spread."""
 
     @intrinsic
     def typed(context: Any, *arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = zip(cgutils.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
-            result = emit(
-                *(Lanes(builder, context.cast(builder, v, t, types.int64)) for v, t in values)
-            )
+            result = emit(*_flattened(context, builder, args[0], signature.args[0]))
             return result.value if result else context.get_dummy_value()
 
         result = types.int64 if returns else types.void
         return result(types.StarArgTuple.from_types(arguments)), generate
 
     return typed
+
+
+def _flattened(context: Any, builder: Any, value: Any, kind: Any) -> Iterator[Lanes]:
+    if isinstance(kind, types.BaseTuple):
+        for item, item_kind in zip(cgutils.unpack_tuple(builder, value), kind, strict=True):
+            yield from _flattened(context, builder, item, item_kind)
+    else:
+        yield Lanes(builder, context.cast(builder, value, kind, types.int64))

@@ -1,6 +1,6 @@
-"""The innermost loops of the matrix product: register tiles, and packing a panel."""
+"""The innermost loops of the matrix product: register tiles, and transposing a panel."""
 
-from typing import Any
+from collections.abc import Callable
 
 from llvmlite import ir
 
@@ -13,21 +13,27 @@ from nbmlp.backends.cpu.kernels.lanes import (
     select,
     vector_code,
 )
+from nbmlp.backends.cpu.target import CACHE_LINE
 
 _SHORT_HEIGHTS = 4, 2, 1  # for the rows that whole tiles leave
 
 
-def panel_multiplier(vector: Vector) -> Any:
-    """Make ``multiply(n_vectors, rows, depth, a, a_row, a_step, b, b_step, out, out_row, resume)``.
+def build_multiply(vector: Vector) -> Callable[..., None]:
+    """Make ``multiply(n_vectors, rows, depth, resume, a, b, out, wanted)``.
 
     It computes ``out[i, j] = sum(a[i, k] * b[k, j] for k in range(depth))`` for `n_vectors` whole
-    vectors of j, adding to `out` if `resume` is set. The other arguments are addresses and strides
-    in bytes. Each sum is one chain of multiply-adds in the order of k, so a result depends neither
-    on the tile that it falls in nor on how the depth is cut.
+    vectors of j, adding to `out` if `resume` is set. Each matrix is an address and the bytes
+    between its rows; `a` also has the bytes between its columns. Each sum is one chain of multiply-adds in
+    the order of k, so a result depends neither on the tile that it falls in nor on how the depth
+    is cut.
+
+    Unless its address is 0, `wanted` is a matrix of the shape of `out` that is about to be written.
+    Other cores hold copies of it, and taking those back stalls a store for longer than reading
+    their results stalls a load. So each tile requests its lines while it multiplies.
     """
 
     @vector_code
-    def multiply(n_vectors: Lanes, *arguments: Lanes) -> None:
+    def tiles(n_vectors: Lanes, *arguments: Lanes) -> None:
         builder = n_vectors.builder
         for width, height in enumerate(vector.target.instruction_set.tile_heights, 1):
             # A function each keeps LLVM from spilling one tile's registers to hold another's.
@@ -41,58 +47,83 @@ def panel_multiplier(vector: Vector) -> Any:
             with builder.if_then(n_vectors.equals(width).value):
                 builder.call(function, [argument.value for argument in arguments])
 
+    def multiply(
+        n_vectors: int, rows: int, depth: int, resume: int,
+        a: int, a_row: int, a_step: int,
+        b: int, b_row: int,
+        out: int, out_row: int,
+        wanted: int, wanted_row: int,
+    ) -> None:  # fmt: skip
+        factors = depth, resume, a, a_row, a_step, b, b_row, out, out_row
+        tiles(n_vectors, rows, factors, wanted, wanted_row)
+
     return multiply
 
 
 def _tiles(vector: Vector, full_height: int, width: int, rows: Lanes, *arguments: Lanes) -> None:
-    depth, a, a_row, a_step, b, b_step, out, out_row, resume = arguments
-    builder, done = rows.builder, Variable(rows.like(0))
+    """Cover the rows with tiles of the full height, and then with shorter ones."""
+    *factors, wanted, wanted_row = arguments
+    done, nothing = Variable(rows.like(0)), rows.like(0)
+    with loop(nothing, select(wanted.differs(0), rows - (full_height - 1), 0), full_height) as top:
+        _tile(vector, full_height, width, top, factors, (wanted + top * wanted_row, wanted_row))
+        done.set(top + full_height)
     for height in (full_height, *(h for h in _SHORT_HEIGHTS if h < full_height)):
         with loop(done.get(), rows - (height - 1), height) as top:
-            places = {
-                (i, j): out + (top + i) * out_row + j * vector.bytes
-                for i in range(height)
-                for j in range(width)
-            }
-            sums = {place: Variable(vector.zeros(builder)) for place in places}
-            with builder.if_then(resume.differs(0).value):
-                for place, address in places.items():
-                    sums[place].set(address.load(vector.type))
-            with loop(depth.like(0), depth) as k:
-                right = [
-                    (b + k * b_step + j * vector.bytes).load(vector.type) for j in range(width)
-                ]
-                column = a + top * a_row + k * a_step
-                for i in range(height):
-                    left = vector.broadcast(column + a_row * i)
-                    for j in range(width):
-                        sums[i, j].set(left.call("fmuladd", right[j], sums[i, j].get()))
-            for place, address in places.items():
-                address.store(sums[place].get())
+            _tile(vector, height, width, top, factors, None)
             done.set(top + height)
 
 
-def panel_packer(vector: Vector) -> Any:
-    """Make ``pack(panel, width, b, b_row, depth)``, which copies rows of `width` bytes."""
+def _tile(
+    vector: Vector,
+    height: int,
+    width: int,
+    top: Lanes,
+    factors: list[Lanes],
+    wanted: tuple[Lanes, Lanes] | None,
+) -> None:
+    depth, resume, a, a_row, a_step, b, b_step, out, out_row = factors
+    builder, zero = top.builder, top.like(0)
+    places = {
+        (i, j): out + (top + i) * out_row + j * vector.bytes
+        for i in range(height)
+        for j in range(width)
+    }
+    sums = {place: Variable(vector.zeros(builder)) for place in places}
+    with builder.if_then(resume.differs(0).value):
+        for place, address in places.items():
+            sums[place].set(address.load(vector.type))
 
-    @vector_code
-    def pack(panel: Lanes, width: Lanes, b: Lanes, b_row: Lanes, depth: Lanes) -> None:
-        with loop(depth.like(0), depth) as k, loop(k.like(0), width, vector.bytes) as offset:
-            (panel + k * width + offset).store((b + k * b_row + offset).load(vector.type))
+    def accumulate(start: Lanes, stop: Lanes) -> None:
+        with loop(start, stop) as k:
+            right = [(b + k * b_step + j * vector.bytes).load(vector.type) for j in range(width)]
+            for i in range(height):
+                left = vector.broadcast(a + top * a_row + k * a_step + a_row * i)
+                for j in range(width):
+                    sums[i, j].set(left.call("fmuladd", right[j], sums[i, j].get()))
 
-    return pack
+    if wanted is None:
+        accumulate(zero, depth)
+    else:  # a row at a time, because the processor drops requests that come in a burst
+        stretch = (depth + (height - 1)) // height
+        with loop(zero, top.like(height)) as i:
+            for offset in range(0, width * vector.bytes, CACHE_LINE):
+                (wanted[0] + i * wanted[1] + offset).prefetch(for_writing=True)
+            stop = (i + 1) * stretch
+            accumulate(i * stretch, select(stop < depth, stop, depth))
+    for place, address in places.items():
+        address.store(sums[place].get())
 
 
-def panel_transposer(vector: Vector) -> Any:
-    """Make ``transpose(panel, width, b, b_row, depth, columns)``: ``panel[k, j] = b[j, k]``.
+def build_transpose(vector: Vector) -> Callable[..., None]:
+    """Make ``transpose(panel, b, depth, columns)``: ``panel[k, j] = b[j, k]``.
 
-    The panel's rows are `width` bytes apart. It is written up to a whole vector of k and of j,
-    and the last row of `b` fills the extra columns.
+    Each matrix is an address and the bytes between its rows. The panel is written up to a whole
+    vector of k and of j, and the last row of `b` fills the extra columns.
     """
     n, size = vector.count, vector.dtype.itemsize
 
     @vector_code
-    def transpose(
+    def squares(
         panel: Lanes, width: Lanes, b: Lanes, b_row: Lanes, depth: Lanes, columns: Lanes
     ) -> None:
         with loop(depth.like(0), columns, n) as j:
@@ -101,6 +132,9 @@ def panel_transposer(vector: Vector) -> Any:
                 square = [(row + k * size).load(vector.type) for row in rows]
                 for i, column in enumerate(_transposed(square)):
                     (panel + (k + i) * width + j * size).store(column)
+
+    def transpose(panel: int, width: int, b: int, b_row: int, depth: int, columns: int) -> None:
+        squares(panel, width, b, b_row, depth, columns)
 
     return transpose
 
