@@ -33,11 +33,14 @@ def build(vector: Vector) -> Head:
         while k < depth:
             n_terms = min(call.block_depth, depth - k)
             a = call.a + top * a_row + k * a_step, a_row, a_step
-            b = call.b + k * call.b_stride + left * size, call.b_stride
+            b_next = n_terms * call.b_stride
+            if k + n_terms == depth:
+                b_next = panel * size - k * call.b_stride
+            b = call.b + k * call.b_stride + left * size, call.b_stride, b_next
             if call.variant == _NT:
-                b = step.panel, n_vectors * lanes * size
+                b = step.panel, n_vectors * lanes * size, 0
                 source = call.b + left * call.b_stride + k * size, call.b_stride
-                call_kernel(call.transpose, b, source, n_terms, right - left)
+                call_kernel(call.transpose, b[:2], source, n_terms, right - left)
             shared = call.shared + top * call.shared_stride + left * size
             wanted = shared if claim and k + n_terms == depth else 0, call.shared_stride
             call_kernel(call.multiply, n_vectors, bottom - top, n_terms, k, a, b, out, wanted)
@@ -58,7 +61,7 @@ def build(vector: Vector) -> Head:
                 b = step.panel, n_vectors * lanes * size
                 source = call.a + top * call.a_stride + k * size, call.a_stride
                 call_kernel(call.transpose, b, source, n_terms, bottom - top)
-            call_kernel(call.multiply, n_vectors, right - left, n_terms, k, a, b, out, (0, 0))
+            call_kernel(call.multiply, n_vectors, right - left, n_terms, k, a, b, 0, out, (0, 0))
             k += n_terms
         corner = origin + top * call.out_stride + left * size, call.out_stride
         call_kernel(call.transpose, corner, out, bottom - top, right - left)

@@ -23,9 +23,9 @@ def build_multiply(vector: Vector) -> Callable[..., None]:
 
     It computes ``out[i, j] = sum(a[i, k] * b[k, j] for k in range(depth))`` for `n_vectors` whole
     vectors of j, adding to `out` if `resume` is set. Each matrix is an address and the bytes
-    between its rows; `a` also has the bytes between its columns. Each sum is one chain of multiply-adds in
-    the order of k, so a result depends neither on the tile that it falls in nor on how the depth
-    is cut.
+    between its rows. `a` also has the bytes between its columns, and `b` the bytes to the panel
+    that will follow it, or 0. Each sum is one chain of multiply-adds in the order of k, so a result
+    depends neither on the tile that it falls in nor on how the depth is cut.
 
     Unless its address is 0, `wanted` is a matrix of the shape of `out` that is about to be written.
     Other cores hold copies of it, and taking those back stalls a store for longer than reading
@@ -50,11 +50,11 @@ def build_multiply(vector: Vector) -> Callable[..., None]:
     def multiply(
         n_vectors: int, rows: int, depth: int, resume: int,
         a: int, a_row: int, a_step: int,
-        b: int, b_row: int,
+        b: int, b_row: int, b_next: int,
         out: int, out_row: int,
         wanted: int, wanted_row: int,
     ) -> None:  # fmt: skip
-        factors = depth, resume, a, a_row, a_step, b, b_row, out, out_row
+        factors = depth, resume, a, a_row, a_step, b, b_row, b_next, out, out_row
         tiles(n_vectors, rows, factors, wanted, wanted_row)
 
     return multiply
@@ -81,7 +81,7 @@ def _tile(
     factors: list[Lanes],
     wanted: tuple[Lanes, Lanes] | None,
 ) -> None:
-    depth, resume, a, a_row, a_step, b, b_step, out, out_row = factors
+    depth, resume, a, a_row, a_step, b, b_step, b_next, out, out_row = factors
     builder, zero = top.builder, top.like(0)
     places = {
         (i, j): out + (top + i) * out_row + j * vector.bytes
@@ -93,9 +93,15 @@ def _tile(
         for place, address in places.items():
             sums[place].set(address.load(vector.type))
 
+    line = top // height * CACHE_LINE  # the first tiles each fetch a line of the next panel's rows
+    ahead = select((line < width * vector.bytes) & b_next.differs(0), b_next + line, 0)
+
     def accumulate(start: Lanes, stop: Lanes) -> None:
         with loop(start, stop) as k:
             right = [(b + k * b_step + j * vector.bytes).load(vector.type) for j in range(width)]
+            if height > _SHORT_HEIGHTS[0] and width > 1:  # other tiles have no load to spare
+                (a + top * a_row + k * a_step + CACHE_LINE).prefetch()
+                (b + k * b_step + ahead).prefetch()
             for i in range(height):
                 left = vector.broadcast(a + top * a_row + k * a_step + a_row * i)
                 for j in range(width):
