@@ -41,4 +41,4 @@ class Workspace(Protocol):
         """Copy an input into a new 2-D array."""
 
     def close(self) -> None:
-        """Stop the workers."""
+        """Stop the workers and let go of the tables. Binding those again reopens it."""

@@ -288,12 +288,25 @@ class BaseMLP(BaseEstimator, abc.ABC):
 
     # ---- Prediction
 
+    def _is_ready_for(self, X: Any) -> bool:
+        """Recognise a small, plain array, for which scikit-learn's checks would take longest."""
+        return (
+            type(X) is np.ndarray
+            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
+            and 0 < X.size < 2**16
+            and X.dtype in (np.float32, np.float64)
+            and self.__sklearn_is_fitted__()
+            and not hasattr(self, "feature_names_in_")
+            and bool(np.isfinite(X).all())
+        )
+
     def _run(self, X: Any, *outputs: str) -> list[NDArray[Any]]:
         """Check `X`, and compute some of the network's outputs for it."""
-        check_is_fitted(self)
-        tables.check_structure(X, "X")
-        with np.errstate(over="ignore", invalid="ignore"):
-            X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
+        if not self._is_ready_for(X):
+            check_is_fitted(self)
+            tables.check_structure(X, "X")
+            with np.errstate(over="ignore", invalid="ignore"):
+                X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
         network = self._state["network"]
         if X.shape[1] != network["widths"][0]:  # `n_features_in_` was edited
             raise ValueError(f"X has {X.shape[1]} features, but needs {network['widths'][0]}.")

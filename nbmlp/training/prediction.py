@@ -1,6 +1,10 @@
 """The forward pass over many rows, in blocks."""
 
 import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +13,7 @@ from scipy import sparse
 
 from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.backends.interface import Workspace
+from nbmlp.graph.planning import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.plans import output_plan
@@ -16,6 +21,7 @@ from nbmlp.training.tables import as_table
 
 _BLOCK_ROWS = 480  # whole register tiles for any small number of threads
 _AT_ONCE = 2**21  # elements of X, which bounds the copy if it has another type or order
+_SMALL_WORK, _SMALL_MEMORY = 2**25, 2**19  # multiply-adds, and numbers in a workspace
 
 
 def block_size(n_rows: int) -> int:
@@ -24,42 +30,59 @@ def block_size(n_rows: int) -> int:
 
 
 class Forward:
-    """One of a network's outputs, for rows of whichever table is bound as ``X``."""
+    """One of `plans.OUTPUTS`, for rows of whichever table is bound as ``X``."""
 
-    def __init__(
-        self, workspace: Workspace, network: Network, output: str, X: Any, with_loss: bool = False
-    ) -> None:
-        task, self._workspace = network["task"], workspace
-        plan = output_plan(network["graph"], task, output, sparse.issparse(X), with_loss)
-        self.routine = workspace.load(plan, block_size(X.shape[0]))
-        self.width = 1 if (output, task) == ("decision", "multiclass") else network["n_targets"]
+    def __init__(self, workspace: Workspace, plan: Plan, n_rows: int) -> None:
+        self.workspace, self.routine = workspace, workspace.load(plan, block_size(n_rows))
 
     def __call__(self, rows: NDArray[np.int64], result: NDArray[Any]) -> None:
-        self._workspace.bind("result", result)
+        self.workspace.bind("result", result)
         self.routine.run(rows)
+
+
+@functools.lru_cache(maxsize=8)
+def _idle(plan: Plan, sizes: tuple[tuple[str, int], ...], dtype: Any, n_rows: int) -> list[Forward]:
+    """Hold the `Forward` objects of one kind that no thread is using."""
+    return []
+
+
+@contextlib.contextmanager
+def _open(
+    plan: Plan, network: Network, dtype: Any, n_rows: int, n_jobs: int | None
+) -> Iterator[Forward]:
+    """Lend a `Forward`. Laying one out takes longer than a small prediction, so those reuse it."""
+    sizes, widths, idle = network["sizes"], network["widths"], []
+    n_weights = sum(a * b for a, b in pairwise(widths))
+    if n_rows * n_weights < _SMALL_WORK and n_weights + n_rows * sum(widths) < _SMALL_MEMORY:
+        n_rows, n_jobs = 1 << (n_rows - 1).bit_length(), 1
+        idle = _idle(plan, tuple(sizes.items()), dtype, n_rows)
+    try:
+        forward = idle.pop()
+    except IndexError:
+        forward = Forward(CPUWorkspace(dtype, sizes, n_jobs), plan, n_rows)
+    with contextlib.closing(forward.workspace):
+        yield forward
+    idle.append(forward)
 
 
 def predict(
     network: Network, parameters: Parameters, X: Any, output: str, dtype: Any, n_jobs: int | None
 ) -> NDArray[Any]:
     """Compute one of `plans.OUTPUTS` for each row of `X`."""
-    n_rows = X.shape[0]
-    with contextlib.closing(CPUWorkspace(dtype, network["sizes"], n_jobs)) as workspace:
-        forward = Forward(workspace, network, output, X)
-        workspace.write(network["values"] | parameters)
-        result = np.empty((n_rows, forward.width), dtype)
-        n_block_rows = n_rows if sparse.issparse(X) else max(_BLOCK_ROWS, _AT_ONCE // X.shape[1])
-        for start in range(0, n_rows, n_block_rows):
-            block = as_table(
-                X if n_block_rows >= n_rows else X[start : start + n_block_rows], dtype
-            )
-            workspace.bind("X", block)
-            forward(np.arange(block.shape[0]), result[start : start + n_block_rows])
+    task, n_rows, is_sparse = network["task"], X.shape[0], sparse.issparse(X)
+    width = 1 if (output, task) == ("decision", "multiclass") else network["n_targets"]
+    result = np.empty((n_rows, width), dtype)
+    plan = output_plan(network["graph"], task, output, is_sparse, with_loss=False)
+    at_once = n_rows if is_sparse else max(_BLOCK_ROWS, _AT_ONCE // X.shape[1])
+    with _open(plan, network, dtype, n_rows, n_jobs) as forward:
+        forward.workspace.write(network["values"] | parameters)
+        for start in range(0, n_rows, at_once):
+            block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
+            forward.workspace.bind("X", block)
+            forward(np.arange(block.shape[0]), result[start : start + at_once])
     # An undecided class shows as infinity. One reduction finds either without a mask of the result.
     top = result.max()
-    if np.isnan(top) or (
-        top == np.inf and output == "decision" and network["task"] != "regression"
-    ):
+    if math.isnan(top) or (top == np.inf and output == "decision" and task != "regression"):
         raise ValueError(
             f"The network's output is NaN for some rows: X holds values too large for {dtype}, "
             "or outside the domain of the activation or the link."

@@ -49,6 +49,14 @@ def _check_indices(matrix: Any) -> None:
 
 def as_float(values: Any, dtype: Any, name: str) -> NDArray[Any]:
     """Make a C-ordered array of `dtype`, copying only if needed. Overflow is an error."""
+    flags = values.flags
+    if (
+        type(values) is np.ndarray
+        and values.dtype == dtype
+        and flags.c_contiguous
+        and flags.aligned
+    ):
+        return values
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.require(values, dtype, ["C", "ALIGNED", "ENSUREARRAY"])
         if array.dtype != values.dtype:

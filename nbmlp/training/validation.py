@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.metrics import r2_score
 
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network, Task
 from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
+from nbmlp.training.plans import output_plan
 from nbmlp.training.prediction import Forward
 
 Rows = NDArray[np.int64]
@@ -84,7 +86,9 @@ class Validator:
 
     def __init__(self, workspace: Workspace, network: Network, data: Data, rows: Rows) -> None:
         self._rows, self._y = rows, data.y[rows]
-        self._forward = Forward(workspace, network, "decision", data.X, with_loss=True)
+        is_sparse = sparse.issparse(data.X)
+        plan = output_plan(network["graph"], network["task"], "decision", is_sparse, with_loss=True)
+        self._forward = Forward(workspace, plan, len(rows))
         self._is_regression = network["task"] == "regression"
         self._weights = None if data.sample_weight is None else data.sample_weight[rows]
         self._total = len(rows) if self._weights is None else float(self._weights.sum(dtype=float))

@@ -103,6 +103,7 @@ class CPUWorkspace:
         if self._pool:
             self._pool.shutdown()
             self._pool = None
+        self.tables.clear()
 
 
 class CPURoutine:
