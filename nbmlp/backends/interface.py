@@ -1,12 +1,15 @@
 """What the trainer needs from a back end."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nbmlp.graph.planning import Plan
+
+T = TypeVar("T")
 
 
 class Routine(Protocol):
@@ -37,8 +40,11 @@ class Workspace(Protocol):
     def write(self, values: Mapping[str, ArrayLike]) -> None:
         """Overwrite inputs. Names that no loaded plan uses are passed over."""
 
-    def read(self, name: str) -> NDArray[Any]:
-        """Copy an input into a new 2-D array."""
+    def read(self, name: str, copy: bool = True) -> NDArray[Any]:
+        """Return an input as a 2-D array, which without `copy` may be a view of its buffer."""
+
+    def in_background(self, task: Callable[[], T]) -> Future[T] | None:
+        """Start some host work that can overlap the next run. None means that no thread is free."""
 
     def close(self) -> None:
         """Stop the workers and let go of the tables. Binding those again reopens it."""

@@ -36,7 +36,7 @@ class LBFGSTrainer(Trainer):
             parameters[name] = position[start : (start := start + math.prod(shape))].reshape(shape)
         return parameters
 
-    def _current_state(self) -> tuple[Parameters, Parameters, int]:
+    def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
         unpacked = self._unpack(self._position)
         return {name: value.astype(self.workspace.dtype) for name, value in unpacked.items()}, {}, 0
 

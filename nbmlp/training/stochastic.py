@@ -13,6 +13,7 @@ from nbmlp.network.initialization import Parameters
 from nbmlp.network.objective import PER_WEIGHT
 from nbmlp.training.optimizers import OPTIMIZERS, RATE, RATE_CUT, SMALLEST_RATE, sgd_rate
 from nbmlp.training.plans import step_plan
+from nbmlp.training.shuffling import Shuffler
 from nbmlp.training.trainer import Trainer
 from nbmlp.training.validation import Rows
 
@@ -38,6 +39,7 @@ class StochasticTrainer(Trainer):
             progress["moments"], progress["n_steps"] = {}, 0
         if progress["learning_rate_init"] != options.learning_rate_init:
             progress["learning_rate_init"], progress["n_rate_cuts"] = options.learning_rate_init, 0
+        self._shuffler = Shuffler(self.workspace, progress, self.n_rows)
         self._first_step = progress["n_steps"]
         settings = {f"optimizer/{k}": v for k, v in self._optimizer.settings(options).items()}
         self.workspace.write(settings | progress["moments"])
@@ -53,16 +55,19 @@ class StochasticTrainer(Trainer):
             )
         return min(int(self.options.batch_size), self.n_rows)
 
-    def _current_state(self) -> tuple[Parameters, Parameters, int]:
-        read = self.workspace.read
-        weights, moments = (
-            {n: read(n) for n in names} for names in (self.parameters, self._moments)
-        )
+    def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
+        weights = {name: self.workspace.read(name) for name, _ in self.shapes}
+        moments = {name: self.workspace.read(name, copy=not is_final) for name in self._moments}
         return weights, moments, self._first_step + self._routine.n_steps_run
 
+    def _close(self) -> None:
+        super()._close()
+        if self.has_begun:
+            self._shuffler.rewind()
+
     def _train(self) -> None:
-        for _ in range(self.options.max_iter):
-            if self._take_epoch():
+        for n_left in reversed(range(self.options.max_iter)):
+            if self._take_epoch(is_last=n_left == 0):
                 return
         warnings.warn(
             f"Stochastic Optimizer: Maximum iterations ({self.options.max_iter}) reached and the "
@@ -71,10 +76,10 @@ class StochasticTrainer(Trainer):
             stacklevel=6,
         )
 
-    def _take_epoch(self) -> bool:
+    def _take_epoch(self, is_last: bool) -> bool:
         """Train for one epoch, and tell whether to stop."""
         options, progress = self.options, self.progress
-        rows, total, n_rows = self._next_rows(), 0.0, 0
+        rows, total, n_rows = self._next_rows(is_last), 0.0, 0
         for start in range(0, len(rows), _STRETCH * self._batch_size):
             stretch, weight_sums = self._weigh(rows[start : start + _STRETCH * self._batch_size])
             self._routine.run(stretch, self._per_step(weight_sums))
@@ -96,16 +101,8 @@ class StochasticTrainer(Trainer):
         self.log(f"{reason} Setting learning rate to {rate / RATE_CUT:f}")
         return False
 
-    def _next_rows(self) -> Rows:
-        """Shuffle the previous epoch's order, as scikit-learn does."""
-        previous = self.progress["order"]
-        if self.options.shuffle and previous is not None and len(previous) == self.n_rows:
-            order = previous.copy()  # a fit that fails must leave the previous model's alone
-        else:
-            order = np.arange(self.n_rows)
-        if self.options.shuffle:
-            self.progress["order"] = order
-            self.progress["random_state"].shuffle(order)
+    def _next_rows(self, is_last: bool) -> Rows:
+        order = self._shuffler.next(is_last) if self.options.shuffle else np.arange(self.n_rows)
         return order if self.rows is None else self.rows[order]
 
     def _weigh(self, rows: Rows) -> tuple[Rows, NDArray[np.float64]]:
@@ -132,4 +129,4 @@ class IncrementalTrainer(StochasticTrainer):
     """One epoch of Adam or SGD, for `partial_fit`."""
 
     def _train(self) -> None:
-        self._take_epoch()
+        self._take_epoch(is_last=True)

@@ -72,8 +72,11 @@ class Trainer(abc.ABC):
         """Train until a stopping rule says so, calling `_end_epoch` after each epoch."""
 
     @abc.abstractmethod
-    def _current_state(self) -> tuple[Parameters, Parameters, int]:
-        """Copy the last finished step's weights and moments, and the moments' count of steps."""
+    def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
+        """Copy the last finished step's weights and moments, and the moments' count of steps.
+
+        If that step `is_final`, the moments need not be copied.
+        """
 
     def run(self, resuming: bool) -> None:
         """Train. With `resuming`, the starting weights compete for early stopping's best epoch."""
@@ -93,7 +96,7 @@ class Trainer(abc.ABC):
                 self._keep(self._current_state())
             raise
         finally:
-            self.workspace.close()
+            self._close()
         if not all(np.isfinite(value).all() for value in self.parameters.values()):
             raise ValueError(_DIVERGED)
 
@@ -114,7 +117,10 @@ class Trainer(abc.ABC):
                 ConvergenceWarning,
                 stacklevel=5,
             )
-        return self._best_state or self._current_state()
+        return self._best_state or self._current_state(is_final=True)
+
+    def _close(self) -> None:
+        self.workspace.close()
 
     def _keep(self, state: tuple[Parameters, Parameters, int]) -> None:
         self.parameters, self.progress["moments"], self.progress["n_steps"] = state
@@ -132,6 +138,7 @@ class Trainer(abc.ABC):
         workspace.bind("y", y)
         workspace.bind("sample_weight", ones if weights is None else weights[:, None])
         workspace.write(self.network["values"] | self.parameters)
+        self.parameters = {}  # the workspace has them, and fresh memory is slow to touch
 
     def _split(self) -> tuple[Rows, Rows]:
         random_state = self.progress["random_state"]

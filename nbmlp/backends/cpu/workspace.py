@@ -4,8 +4,8 @@ import contextlib
 import ctypes
 import functools
 import time
-from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
 from nbmlp.backends.cpu.pace import Pace
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import thread_limit
+from nbmlp.backends.interface import T
 from nbmlp.graph.nodes import BATCH
 from nbmlp.graph.planning import Buffer, Plan
 
@@ -96,14 +97,25 @@ class CPUWorkspace:
             if name in self.inputs:
                 self.inputs[name][1][...] = value
 
-    def read(self, name: str) -> NDArray[Any]:
-        return self.inputs[name][1].copy()
+    def read(self, name: str, copy: bool = True) -> NDArray[Any]:
+        return self.inputs[name][1].copy() if copy else self.inputs[name][1]
+
+    def in_background(self, task: Callable[[], T]) -> Future[T] | None:
+        # A helper does this and then joins the run, whose parts the others claim until then.
+        try:
+            return self.pool.submit(task) if self.n_threads > 1 else None
+        except RuntimeError:  # the system refused a thread, but the task is already queued
+            self._stop_helpers()
+            return None
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown()
-            self._pool = None
+        self._stop_helpers()
         self.tables.clear()
+
+    def _stop_helpers(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
 
 
 class CPURoutine:
@@ -117,7 +129,10 @@ class CPURoutine:
         self._per_step = {name: i for i, name in enumerate([BATCH, *per_step])}
         self._scalars = np.empty((len(self._per_step), _MOST_STEPS), workspace.dtype)
         self._tallies: list[NDArray[np.float64]] = []
-        self._places = self._allocate(plan.buffers)
+        self._memory: list[NDArray[np.uint8]] = []
+        # The inputs lie apart, so that a view of one does not keep the rest alive.
+        self._places = self._allocate([b for b in plan.buffers if b.kind == "input"])
+        self._places |= self._allocate([b for b in plan.buffers if b.kind != "input"])
         self._table_widths = {name: (op, self._sizes[axis]) for name, op, axis in plan.tables}
         self._sparse = plan.sparse
         self._describe(plan)
@@ -141,14 +156,15 @@ class CPURoutine:
             elif buffer.kind != "input" or buffer.name not in workspace.inputs:
                 stride, size = layout.extent(buffer, self._sizes, itemsize)
                 offsets[buffer], total = (total, stride, size), total + size
-        self._memory, base = layout.allocate(total)
+        memory, base = layout.allocate(total)
+        self._memory.append(memory)
         for buffer, (offset, stride, size) in offsets.items():
             places[buffer] = Place(base + offset, stride)
             if buffer.kind == "tally":
-                self._tallies.append(np.ndarray(size // 8, np.float64, self._memory, offset))
+                self._tallies.append(np.ndarray(size // 8, np.float64, memory, offset))
             elif buffer.kind != "temporary":
                 shape = self._sizes[buffer.shape[0]], self._sizes[buffer.shape[1]]
-                view = np.ndarray(shape, workspace.dtype, self._memory, offset, (stride, itemsize))
+                view = np.ndarray(shape, workspace.dtype, memory, offset, (stride, itemsize))
                 if buffer.kind == "size":
                     view[...] = self._sizes[buffer.name]
                 else:
