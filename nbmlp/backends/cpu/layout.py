@@ -13,6 +13,7 @@ from nbmlp.graph.nodes import BATCH, ONE
 from nbmlp.graph.planning import PRODUCTS, Buffer, Call, Head, Plan
 
 _BLOCK_ROWS = 528  # whole tiles of every height
+_LONG_ROW = 128  # bytes; shorter rows of data are gathered quickly enough without warning
 _MOST_LANES = 16
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
 
@@ -104,6 +105,7 @@ def describe_call(
             fields["a"], fields["variant"] = table(detail[0]), records.FORMS[detail[1]]
         case "batch":
             fields["a"], op = table(detail), "sparse_batch" if detail in plan.sparse else op
+            fields["variant"] = int(columns * dtype.itemsize >= _LONG_ROW)
         case "emit":
             fields["out"] = table(detail)
         case "gather" | "scatter":

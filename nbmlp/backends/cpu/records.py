@@ -44,6 +44,7 @@ TABLE = _record("data", "stride", "indptr", "indices", "index_size")
 
 # What one part is doing, at the start of that part's private memory.
 STEP = _record(
+    "address",  # its own
     "number",  # counted from the start of the job
     "size",  # the rows in this batch
     "position",  # the rows in the batches before it
@@ -53,6 +54,11 @@ STEP = _record(
     "sideways",  # room for the transposed product of a few columns
     "block",  # room for a block of a product
     "cursors",  # room for an integer per row of the batch
+    "upcoming",  # the address of the first of the next batch's row numbers that is not yet fetched
+    "upcoming_end",
+    "table",  # the data that those number: an address, a stride, and the length of a row
+    "table_stride",
+    "row_bytes",
 )
 
 # A run of steps for a team of threads.
@@ -75,6 +81,10 @@ JOB = _record(
     "counted",  # what to record there
 )
 FLAG_STRIDE = 128  # processors fetch cache lines in pairs
+
+
+def offset(record: np.dtype[np.void], field: str) -> int:
+    return 8 * (record.names or ()).index(field)
 
 
 def pack(record: np.dtype[np.void], **fields: int | None) -> tuple[int | None, ...]:

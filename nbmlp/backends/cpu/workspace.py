@@ -195,7 +195,7 @@ class CPURoutine:
         steps = np.ndarray(n_parts, records.STEP, self._private, 0, (size,))
         for part in range(n_parts):
             addresses = {name: base + part * size + offset for name, offset in rooms.items()}
-            steps[part] = records.pack(records.STEP, **addresses)
+            steps[part] = records.pack(records.STEP, address=base + part * size, **addresses)
         self._job = {
             "calls": self._calls.ctypes.data,
             "phases": self._phases.ctypes.data,

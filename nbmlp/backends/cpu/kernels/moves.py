@@ -25,7 +25,10 @@ _LINES_AHEAD = 48  # about as many cache misses as a core can wait for at once
 
 
 def build_batch(vector: Vector) -> Head:
-    """``out[i] = table[samples[i]]``, for the dense table `a`."""
+    """``out[i] = table[samples[i]]``, for the dense table `a`.
+
+    With `variant`, it leaves word for the products to fetch the next batch's rows as they work.
+    """
     copy, size = row_copier(vector), vector.dtype.itemsize
 
     def batch(call_address: int, step_address: int, start: int, stop: int) -> None:
@@ -33,6 +36,10 @@ def build_batch(vector: Vector) -> Head:
         table, samples = table_at(call.a), int64_at(step.samples)
         data, stride, columns = table.data, table.stride, call.columns
         ahead = 1 + _LINES_AHEAD * CACHE_LINE // (columns * size + CACHE_LINE)
+        if call.variant:
+            step.upcoming = step.samples + 8 * (step.size + start)
+            step.upcoming_end = step.samples + 8 * min(step.size + stop, step.remaining)
+            step.table, step.table_stride, step.row_bytes = data, stride, columns * size
         for row in range(start - ahead, stop):
             if row + ahead < stop:
                 later = data + samples[row + ahead] * stride

@@ -29,6 +29,7 @@ def build(vector: Vector) -> Head:
         """Multiply one panel of columns. With `claim`, also take over the formula's output."""
         depth, n_vectors = length(call.depth, step.size), (right - left + lanes - 1) // lanes
         a_row, a_step = (size, call.a_stride) if call.variant == _TN else (call.a_stride, size)
+        fetch = 0 if call.variant == _TN else step.address
         out, k = (origin + top * call.out_stride + left * size, call.out_stride), 0
         while k < depth:
             n_terms = min(call.block_depth, depth - k)
@@ -43,7 +44,7 @@ def build(vector: Vector) -> Head:
                 call_kernel(call.transpose, b[:2], source, n_terms, right - left)
             shared = call.shared + top * call.shared_stride + left * size
             wanted = shared if claim and k + n_terms == depth else 0, call.shared_stride
-            call_kernel(call.multiply, n_vectors, bottom - top, n_terms, k, a, b, out, wanted)
+            call_kernel(call.multiply, n_vectors, bottom - top, n_terms, k, a, b, out, wanted, fetch)
             k += n_terms
 
     @subroutine
@@ -61,7 +62,7 @@ def build(vector: Vector) -> Head:
                 b = step.panel, n_vectors * lanes * size
                 source = call.a + top * call.a_stride + k * size, call.a_stride
                 call_kernel(call.transpose, b, source, n_terms, bottom - top)
-            call_kernel(call.multiply, n_vectors, right - left, n_terms, k, a, b, 0, out, (0, 0))
+            call_kernel(call.multiply, n_vectors, right - left, n_terms, k, a, b, 0, out, (0, 0), 0)
             k += n_terms
         corner = origin + top * call.out_stride + left * size, call.out_stride
         call_kernel(call.transpose, corner, out, bottom - top, right - left)

@@ -97,6 +97,7 @@ def _run_part(job: Any, part: int, phase: int) -> None:
     step.position = (job.first_step + step.number) * job.batch_size
     step.samples = job.samples + 8 * step.position
     step.remaining = job.n_samples - step.position
+    step.upcoming_end = 0
     step.size = min(job.batch_size, step.remaining)
     for number in range(starts[phase % job.n_phases], starts[phase % job.n_phases + 1]):
         address = job.calls + number * _CALL_SIZE

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
+from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.kernels.lanes import (
     INT64,
     Lanes,
@@ -19,7 +20,7 @@ _SHORT_HEIGHTS = 4, 2, 1  # for the rows that whole tiles leave
 
 
 def build_multiply(vector: Vector) -> Callable[..., None]:
-    """Make ``multiply(n_vectors, rows, depth, resume, a, b, out, wanted)``.
+    """Make ``multiply(n_vectors, rows, depth, resume, a, b, out, wanted, step)``.
 
     It computes ``out[i, j] = sum(a[i, k] * b[k, j] for k in range(depth))`` for `n_vectors` whole
     vectors of j, adding to `out` if `resume` is set. Each matrix is an address and the bytes
@@ -30,6 +31,9 @@ def build_multiply(vector: Vector) -> Callable[..., None]:
     Unless its address is 0, `wanted` is a matrix of the shape of `out` that is about to be written.
     Other cores hold copies of it, and taking those back stalls a store for longer than reading
     their results stalls a load. So each tile requests its lines while it multiplies.
+
+    Unless `step` is 0, each tile also fetches one of the rows of data that that STEP has upcoming.
+    Otherwise it fetches the next columns of `a`.
     """
 
     @vector_code
@@ -52,9 +56,9 @@ def build_multiply(vector: Vector) -> Callable[..., None]:
         a: int, a_row: int, a_step: int,
         b: int, b_row: int, b_next: int,
         out: int, out_row: int,
-        wanted: int, wanted_row: int,
+        wanted: int, wanted_row: int, step: int,
     ) -> None:  # fmt: skip
-        factors = depth, resume, a, a_row, a_step, b, b_row, b_next, out, out_row
+        factors = depth, resume, a, a_row, a_step, b, b_row, b_next, out, out_row, step
         tiles(n_vectors, rows, factors, wanted, wanted_row)
 
     return multiply
@@ -81,7 +85,7 @@ def _tile(
     factors: list[Lanes],
     wanted: tuple[Lanes, Lanes] | None,
 ) -> None:
-    depth, resume, a, a_row, a_step, b, b_step, b_next, out, out_row = factors
+    depth, resume, a, a_row, a_step, b, b_step, b_next, out, out_row, step = factors
     builder, zero = top.builder, top.like(0)
     places = {
         (i, j): out + (top + i) * out_row + j * vector.bytes
@@ -95,12 +99,15 @@ def _tile(
 
     line = top // height * CACHE_LINE  # the first tiles each fetch a line of the next panel's rows
     ahead = select((line < width * vector.bytes) & b_next.differs(0), b_next + line, 0)
+    fetches = height > _SHORT_HEIGHTS[0] and width > 1  # other tiles have no load to spare
+    if fetches:
+        stream, pace = _stream(step, depth, (a + top * a_row + CACHE_LINE, a_step))
 
     def accumulate(start: Lanes, stop: Lanes) -> None:
         with loop(start, stop) as k:
             right = [(b + k * b_step + j * vector.bytes).load(vector.type) for j in range(width)]
-            if height > _SHORT_HEIGHTS[0] and width > 1:  # other tiles have no load to spare
-                (a + top * a_row + k * a_step + CACHE_LINE).prefetch()
+            if fetches:
+                (stream + k * pace).prefetch()
                 (b + k * b_step + ahead).prefetch()
             for i in range(height):
                 left = vector.broadcast(a + top * a_row + k * a_step + a_row * i)
@@ -118,6 +125,23 @@ def _tile(
             accumulate(i * stretch, select(stop < depth, stop, depth))
     for place, address in places.items():
         address.store(sums[place].get())
+
+
+def _stream(step: Lanes, depth: Lanes, otherwise: tuple[Lanes, Lanes]) -> tuple[Lanes, Lanes]:
+    """Choose an address and a stride for a tile to prefetch along: a row of the next batch, if any."""
+
+    def field(name: str) -> Lanes:
+        return step + records.offset(records.STEP, name)
+
+    start, pace = map(Variable, otherwise)
+    with step.builder.if_then(step.differs(0).value):
+        upcoming = field("upcoming").load(INT64)
+        with step.builder.if_then((upcoming < field("upcoming_end").load(INT64)).value):
+            field("upcoming").store(upcoming + 8)
+            table, stride, n_bytes = (field(n).load(INT64) for n in ("table", "table_stride", "row_bytes"))
+            start.set(table + upcoming.load(INT64) * stride)
+            pace.set(select(n_bytes < depth * CACHE_LINE, n_bytes // depth + 1, CACHE_LINE))
+    return start.get(), pace.get()
 
 
 def build_transpose(vector: Vector) -> Callable[..., None]:
