@@ -1,15 +1,12 @@
 """What the trainer needs from a back end."""
 
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nbmlp.graph.planning import Plan
-
-T = TypeVar("T")
 
 
 class Routine(Protocol):
@@ -19,8 +16,17 @@ class Routine(Protocol):
     def n_steps_run(self) -> int:
         """The number of steps finished so far. It is right even after an interruption."""
 
-    def run(self, rows: NDArray[np.int64], per_step: Mapping[str, ArrayLike] | None = None) -> None:
-        """Take a step for each batch of consecutive `rows`. The last batch may be short."""
+    def run(
+        self,
+        rows: NDArray[np.int64],
+        per_step: Mapping[str, ArrayLike] | None = None,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> None:
+        """Take a step for each batch of consecutive `rows`. The last batch may be short.
+
+        `meanwhile` is host work that can overlap the steps. If there is time or a thread to spare,
+        it is called, at some moment before the workspace has closed.
+        """
 
     def take_tally(self) -> float:
         """Return the total of the plan's tallies, and reset it."""
@@ -42,9 +48,6 @@ class Workspace(Protocol):
 
     def read(self, name: str, copy: bool = True) -> NDArray[Any]:
         """Return an input as a 2-D array, which without `copy` may be a view of its buffer."""
-
-    def in_background(self, task: Callable[[], T]) -> Future[T] | None:
-        """Start some host work that can overlap the next run. None means that no thread is free."""
 
     def close(self) -> None:
         """Stop the workers and let go of the tables. Binding those again reopens it."""

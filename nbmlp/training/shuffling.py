@@ -1,44 +1,47 @@
 """The order in which each epoch visits the training rows."""
 
-from concurrent.futures import Future
+import threading
 from typing import Any
 
 import numpy as np
 
-from nbmlp.backends.interface import Workspace
 from nbmlp.training.options import Progress
 from nbmlp.training.validation import Rows
 
-_WORTH_A_THREAD = 4096  # rows; fewer are shuffled before a thread has woken
-
 
 class Shuffler:
-    """Shuffles the previous epoch's order, as scikit-learn does, while that epoch is training."""
+    """Shuffles the previous epoch's order, as scikit-learn does, perhaps while that trains."""
 
-    def __init__(self, workspace: Workspace, progress: Progress, n_rows: int) -> None:
-        self._workspace, self._progress, self._n_rows = workspace, progress, n_rows
-        self._random_state = progress["random_state"]
-        self._ahead: Future[Rows] | None = None
+    def __init__(self, progress: Progress, n_rows: int) -> None:
+        self._progress, self._n_rows = progress, n_rows
+        self._lock = threading.Lock()
+        self._ahead: Rows | None = None
         self._bookmark: Any = None
 
-    def next(self, is_last: bool) -> Rows:
-        """Return the next order. Unless it `is_last`, begin on the one after."""
-        order = self._ahead.result() if self._ahead else self._shuffled(self._progress["order"])
-        self._progress["order"], self._ahead, self._bookmark = order, None, None
-        if not is_last and self._n_rows >= _WORTH_A_THREAD:
-            self._bookmark = self._random_state.get_state(legacy=False)
-            self._ahead = self._workspace.in_background(lambda: self._shuffled(order))
+    def next(self) -> Rows:
+        """Return the next epoch's order."""
+        with self._lock:
+            order = self._shuffled() if self._ahead is None else self._ahead
+            self._progress["order"], self._ahead, self._bookmark = order, None, None
         return order
 
-    def rewind(self) -> None:
-        """Take back the draws of an order that was not used, once the workspace is closed."""
-        if self._bookmark is not None:
-            self._random_state.set_state(self._bookmark)
+    def look_ahead(self) -> None:
+        """Draw that order now. Any thread may call this, any number of times."""
+        with self._lock:
+            if self._bookmark is None:
+                self._bookmark = self._progress["random_state"].get_state(legacy=False)
+                self._ahead = self._shuffled()
 
-    def _shuffled(self, previous: Rows | None) -> Rows:
+    def rewind(self) -> None:
+        """Take back the draws of an order that was not used."""
+        if self._bookmark is not None:
+            self._progress["random_state"].set_state(self._bookmark)
+
+    def _shuffled(self) -> Rows:
+        previous = self._progress["order"]
         if previous is None or len(previous) != self._n_rows:
             order = np.arange(self._n_rows)
         else:
             order = previous.copy()  # it is in use, or belongs to the previous model
-        self._random_state.shuffle(order)
+        self._progress["random_state"].shuffle(order)
         return order

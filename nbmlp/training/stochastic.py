@@ -20,6 +20,7 @@ from nbmlp.training.validation import Rows
 # An epoch goes to the back end in stretches of this many steps, which bounds the memory for their
 # rates, and the time spent on a run that has diverged.
 _STRETCH = 4096
+_WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
 
 
 class StochasticTrainer(Trainer):
@@ -39,7 +40,7 @@ class StochasticTrainer(Trainer):
             progress["moments"], progress["n_steps"] = {}, 0
         if progress["learning_rate_init"] != options.learning_rate_init:
             progress["learning_rate_init"], progress["n_rate_cuts"] = options.learning_rate_init, 0
-        self._shuffler = Shuffler(self.workspace, progress, self.n_rows)
+        self._shuffler = Shuffler(progress, self.n_rows)
         self._first_step = progress["n_steps"]
         settings = {f"optimizer/{k}": v for k, v in self._optimizer.settings(options).items()}
         self.workspace.write(settings | progress["moments"])
@@ -79,10 +80,12 @@ class StochasticTrainer(Trainer):
     def _take_epoch(self, is_last: bool) -> bool:
         """Train for one epoch, and tell whether to stop."""
         options, progress = self.options, self.progress
-        rows, total, n_rows = self._next_rows(is_last), 0.0, 0
+        rows, total, n_rows = self._next_rows(), 0.0, 0
+        looks_ahead = options.shuffle and not is_last and len(rows) >= _WORTH_OVERLAPPING
+        meanwhile = self._shuffler.look_ahead if looks_ahead else None
         for start in range(0, len(rows), _STRETCH * self._batch_size):
             stretch, weight_sums = self._weigh(rows[start : start + _STRETCH * self._batch_size])
-            self._routine.run(stretch, self._per_step(weight_sums))
+            self._routine.run(stretch, self._per_step(weight_sums), meanwhile)
             progress["n_steps"] += len(weight_sums)
             total, n_rows = total + self._routine.take_tally(), n_rows + len(stretch)
             if not math.isfinite(total):
@@ -101,8 +104,8 @@ class StochasticTrainer(Trainer):
         self.log(f"{reason} Setting learning rate to {rate / RATE_CUT:f}")
         return False
 
-    def _next_rows(self, is_last: bool) -> Rows:
-        order = self._shuffler.next(is_last) if self.options.shuffle else np.arange(self.n_rows)
+    def _next_rows(self) -> Rows:
+        order = self._shuffler.next() if self.options.shuffle else np.arange(self.n_rows)
         return order if self.rows is None else self.rows[order]
 
     def _weigh(self, rows: Rows) -> tuple[Rows, NDArray[np.float64]]:

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
 from nbmlp.backends.cpu.pace import Pace
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import thread_limit
-from nbmlp.backends.interface import T
 from nbmlp.graph.nodes import BATCH
 from nbmlp.graph.planning import Buffer, Plan
 
@@ -100,22 +99,11 @@ class CPUWorkspace:
     def read(self, name: str, copy: bool = True) -> NDArray[Any]:
         return self.inputs[name][1].copy() if copy else self.inputs[name][1]
 
-    def in_background(self, task: Callable[[], T]) -> Future[T] | None:
-        # A helper does this and then joins the run, whose parts the others claim until then.
-        try:
-            return self.pool.submit(task) if self.n_threads > 1 else None
-        except RuntimeError:  # the system refused a thread, but the task is already queued
-            self._stop_helpers()
-            return None
-
     def close(self) -> None:
-        self._stop_helpers()
-        self.tables.clear()
-
-    def _stop_helpers(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
+        self.tables.clear()
 
 
 class CPURoutine:
@@ -219,7 +207,12 @@ class CPURoutine:
             tally.fill(0)
         return total
 
-    def run(self, rows: NDArray[np.int64], per_step: Mapping[str, ArrayLike] | None = None) -> None:
+    def run(
+        self,
+        rows: NDArray[np.int64],
+        per_step: Mapping[str, ArrayLike] | None = None,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> None:
         rows = np.ascontiguousarray(rows, np.int64)
         self._check(rows)
         done, n_steps = 0, -(-len(rows) // self._batch_size)
@@ -232,7 +225,13 @@ class CPURoutine:
             for name, values in (per_step or {}).items():
                 self._scalars[self._per_step[name], :n] = np.asarray(values)[done : done + n]
             started = time.perf_counter()
-            self._run_steps(rows, done, n, n_threads if n * self._work > _WORK_PER_RUN else 1)
+            self._run_steps(
+                rows,
+                done,
+                n,
+                n_threads if n * self._work > _WORK_PER_RUN else 1,
+                None if done else meanwhile,
+            )
             self._pace.record(n, time.perf_counter() - started)
             done += n
 
@@ -251,7 +250,14 @@ class CPURoutine:
         """Join a job. Passing its `memory` keeps that alive until this thread has left."""
         self._runner(job, thread)
 
-    def _run_steps(self, rows: NDArray[np.int64], first: int, n_steps: int, n_threads: int) -> None:
+    def _run_steps(
+        self,
+        rows: NDArray[np.int64],
+        first: int,
+        n_steps: int,
+        n_threads: int,
+        meanwhile: Callable[[], None] | None,
+    ) -> None:
         # Each job has its own memory: a helper may wake only when the job is over.
         n_flag_bytes = 2 * n_threads * records.FLAG_STRIDE
         memory, flags = layout.allocate(n_flag_bytes + records.JOB.itemsize)
@@ -270,6 +276,9 @@ class CPURoutine:
         try:
             # Threads are refused at a process limit and at exit. The job does not need them.
             with contextlib.suppress(RuntimeError):
+                # Only now, or it would hold the GIL that this thread needs to begin.
+                if meanwhile and self._workspace.n_threads > 1:
+                    self._workspace.pool.submit(meanwhile)
                 for thread in range(1, n_threads):
                     self._workspace.pool.submit(self._help, job, thread, memory)
         finally:  # once a helper may have begun, the job must be finished and counted

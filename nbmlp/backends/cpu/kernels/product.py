@@ -44,7 +44,9 @@ def build(vector: Vector) -> Head:
                 call_kernel(call.transpose, b[:2], source, n_terms, right - left)
             shared = call.shared + top * call.shared_stride + left * size
             wanted = shared if claim and k + n_terms == depth else 0, call.shared_stride
-            call_kernel(call.multiply, n_vectors, bottom - top, n_terms, k, a, b, out, wanted, fetch)
+            call_kernel(
+                call.multiply, n_vectors, bottom - top, n_terms, k, a, b, out, wanted, fetch
+            )
             k += n_terms
 
     @subroutine

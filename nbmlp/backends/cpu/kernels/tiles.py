@@ -128,7 +128,7 @@ def _tile(
 
 
 def _stream(step: Lanes, depth: Lanes, otherwise: tuple[Lanes, Lanes]) -> tuple[Lanes, Lanes]:
-    """Choose an address and a stride for a tile to prefetch along: a row of the next batch, if any."""
+    """Choose an address and a stride for a tile to prefetch along: an upcoming row, if any."""
 
     def field(name: str) -> Lanes:
         return step + records.offset(records.STEP, name)
@@ -138,7 +138,9 @@ def _stream(step: Lanes, depth: Lanes, otherwise: tuple[Lanes, Lanes]) -> tuple[
         upcoming = field("upcoming").load(INT64)
         with step.builder.if_then((upcoming < field("upcoming_end").load(INT64)).value):
             field("upcoming").store(upcoming + 8)
-            table, stride, n_bytes = (field(n).load(INT64) for n in ("table", "table_stride", "row_bytes"))
+            table, stride, n_bytes = (
+                field(n).load(INT64) for n in ("table", "table_stride", "row_bytes")
+            )
             start.set(table + upcoming.load(INT64) * stride)
             pace.set(select(n_bytes < depth * CACHE_LINE, n_bytes // depth + 1, CACHE_LINE))
     return start.get(), pace.get()
