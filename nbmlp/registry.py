@@ -102,7 +102,7 @@ def as_part(kind: type[P], given: Any) -> P:
         return kind(given)
     raise ValueError(
         f"Expected a name, a function or an instance of {kind.__name__} as the {kind.kind}, "
-        f"but got {given!r}."
+        f"but got {given!r}." + " Call the class to make an instance." * isinstance(given, type)
     )
 
 
@@ -164,6 +164,7 @@ def regularizer_from(key: Any, value: Any) -> Regularizer:
 
 def main_setting(part: Regularizer) -> str:
     """Name the setting that a bare value in `regularizers` stands for."""
-    for setting in resolve(Regularizer, part).defaults():
+    resolved = resolve(Regularizer, part)
+    for setting in resolved.defaults() | resolved.attributes():
         return setting
     raise ValueError(f"The regularizer {name_of(part)!r} has no settings, so map it to {{}}.")

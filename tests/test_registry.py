@@ -30,6 +30,10 @@ def offering(parts, hook="nbmlp_activations"):
     """
 
 
+class Misspelt(nbmlp.Regularizer):
+    penalty = constraint = staticmethod(np.square)
+
+
 def fit(**params):
     return MLPClassifier(5, max_iter=3, random_state=0, **params).fit(X, y)
 
@@ -97,6 +101,10 @@ def test_a_name_that_two_packages_claim_is_an_error_only_when_used(install):
         ({"activation": nbmlp.Activation(3)}, "must be a name or a callable"),
         ({"loss": "poisson"}, "is for regression, not for classification"),
         ({"regularizers": {"l1": np.ones(3)}}, "finite number for 'strength'"),
+        ({"loss": nbmlp.Loss("log_loss", task="regresion")}, "task must be"),
+        ({"activation": nbmlp.Activation("snake", check=lambda frequency: 0)}, r"`\*, frequency`"),
+        ({"regularizers": {"mine": Misspelt()}}, "'constraint'. Did you mean 'constrain'"),
+        ({"regularizers": {Misspelt: {}}}, "Call the class"),
         ({"regularizers": {"l1": -1}}, "must not be negative"),
         ({"regularizers": {"dropout": 1}}, r"must be in \[0, 1\)"),
         ({"regularizers": {"dropout": 0.1}, "dropout": 0.2}, "not both"),

@@ -13,6 +13,7 @@ PARTS = {f"{e.kind.kind}-{e.name}": e.kind(e.name) for e in registry.catalogue()
     "radial": examples.radial,
     "gaussian": examples.gaussian,
     "ordinal": examples.ordinal,
+    "three-or-more": examples.ordinal.replace(n_outputs=lambda n: n - 1),
     "bare-loss": nbmlp.Loss(lambda y, z: abs(y - z)),
     "mixup": examples.Mixup(),
     "max-norm": examples.MaxNorm(),

@@ -272,7 +272,7 @@ class BaseMLP(BaseEstimator, abc.ABC):
                 f"call for {widths}. To change them, call fit with warm_start=False."
             )
         values = weights.from_attributes(vars(self), network, data.X.dtype)
-        if not same(source, previous["traced_from"]):
+        if not same(source, previous["traced_from"]) or parameters.can_change_unseen(source):
             network = self._trace(source, network["task"], widths, data)[1]
             values = weights.carry_over(values, network)
         elif is_available(Loss, source["loss"]):  # the stored formulas need no plugin
@@ -335,7 +335,7 @@ def _bookmark(state: State | None) -> Callable[[], None]:
 
 
 def _snapshot(value: Any) -> Any:
-    """Copy the dicts in a parameter, which users may edit in place. Parts never change."""
+    """Copy the dicts in a parameter, which users may edit in place."""
     if isinstance(value, Mapping):
         return {key: _snapshot(item) for key, item in value.items()}
     return value

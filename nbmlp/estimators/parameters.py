@@ -124,12 +124,24 @@ def bind_parts(given: Mapping[str, Any], task: str) -> Parts:
     return Parts(activation, loss, [bind(ALPHA, "l2", given["alpha"]), *named])
 
 
+def can_change_unseen(given: Mapping[str, Any]) -> bool:
+    """Tell whether some part is the user's own object, and every named one is still installed.
+
+    Such an object may have been edited since it was traced, though the parameter is the same.
+    """
+    parts: list[tuple[type[Part], Any]] = [(kind, given[name]) for name, kind in _KINDS.items()]
+    for key, value in (given["regularizers"] or {}).items():
+        parts.append((Regularizer, value if isinstance(value, Part) else key))
+    is_own = any(not isinstance(registry.as_part(*part).function, str) for part in parts)
+    return is_own and all(registry.is_available(*part) for part in parts)
+
+
 def nested_regularizer_params(regularizers: Any) -> dict[str, Any]:
     """List what ``regularizers__...`` currently reaches."""
     params = {}
     for key, value in regularizers.items() if isinstance(regularizers, Mapping) else ():
         params[prefix := f"regularizers__{registry.name_of(key)}"] = value
-        settings = value.settings if isinstance(value, Part) else value
+        settings = value.attributes() | dict(value.settings) if isinstance(value, Part) else value
         if isinstance(settings, Mapping):
             params |= {f"{prefix}__{name}": setting for name, setting in settings.items()}
     return params

@@ -1,5 +1,6 @@
 """A part whose name has been looked up and whose settings are complete."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
@@ -29,16 +30,26 @@ class Bound(Generic[P]):
     def __init__(self, name: str, part: P) -> None:
         self.name, self.part, self.label = name, part, f"{part.kind} {name!r}"
         self._defaults = part.defaults()
-        self.settings = complete(self.label, self._defaults, part.settings)
+        attributes = {k: v for k, v in part.attributes().items() if k in self._defaults}
+        self.settings = complete(self.label, self._defaults, attributes | dict(part.settings))
+        for function in part.functions():
+            for name in self.settings.keys() & (signature(function).inputs or ()):
+                raise FormulaError.about(function, f"write `*, {name}` to receive that setting")
         self.learnable = {k: v for k, v in self.settings.items() if isinstance(v, Learnable)}
         if isinstance(part, Regularizer):
             self._check_regularizer(part)
+        if getattr(part, "task", None) not in (None, "classification", "regression"):
+            raise ValueError(f"The {self.label}'s task must be 'classification' or 'regression'.")
         if check := getattr(part, "check", None):
             self.call(check)
 
     def _check_regularizer(self, part: Regularizer) -> None:
         if not any(map(part.method, part.METHODS)):
             raise ValueError(f"The {self.label} defines none of {', '.join(part.METHODS)}.")
+        for name in vars(type(part)).keys() - {*part.METHODS, *vars(Regularizer)}:
+            for meant in difflib.get_close_matches(name, part.METHODS, cutoff=0.9):
+                if not (part.method(meant) or name.startswith("_")):
+                    raise ValueError(f"The {self.label} defines {name!r}. Did you mean {meant!r}?")
         if self.learnable:
             raise ValueError(f"The {self.label} cannot have a Learnable setting.")
         if part.method("penalty") and self.settings["strength"] < 0:
@@ -65,8 +76,8 @@ def wanted(function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
 def n_pieces(activation: Bound[Activation]) -> int:
     """Count the affine inputs of each unit."""
     function = activation.part.function
-    n_inputs = signature(function).n_inputs
-    pieces = activation.settings.get("pieces", 1) if n_inputs is None else n_inputs
+    inputs = signature(function).inputs
+    pieces = activation.settings.get("pieces", 1) if inputs is None else len(inputs)
     if not isinstance(pieces, int) or pieces < 1:
         raise FormulaError.about(
             function, f"an activation needs at least one input, not {pieces!r}"

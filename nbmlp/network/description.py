@@ -93,7 +93,10 @@ def count_outputs(loss: Bound[Loss], n_targets: int, multiclass: bool) -> int:
         return n_targets
     n_outputs = loss.call(loss.part.n_outputs, n_targets, multiclass=multiclass)
     if n_outputs != int(n_outputs) or n_outputs < 1:
-        raise ValueError(f"The {loss.label} asks for {n_outputs} outputs for {n_targets} targets.")
+        raise ValueError(
+            f"The {loss.label} asks for {n_outputs} outputs for {n_targets} columns of y. "
+            "Two classes make one column."
+        )
     if n_outputs != n_targets and loss.part.link is None:
         raise ValueError(f"The {loss.label} needs a `link`, as it has not one output per target.")
     return int(n_outputs)

@@ -110,7 +110,7 @@ class Layers:
         if combine := self.activation.part.combine:
             result = tracer.call(self.activation, combine, x, W, b, weights=weights, layer=layer)
             z = tracer.conform(combine, result, (BATCH, W.node.shape[1]))
-            tracer.keep_rows_apart(combine, z, [x])
+            tracer.keep_rows_apart(combine, z, [x, *weights.values()])
         else:
             z = x @ W + b
         if self.pieces == 1:

@@ -14,8 +14,8 @@ Function = Callable[..., Any]
 class Part:
     """A function, or the name of one, with its settings and whatever else its contract allows.
 
-    Each of a part's functions receives the settings that it names. A part is never changed after
-    it is made: `replace` returns another.
+    Each of a part's functions receives the settings that it names. nbmlp never changes a part:
+    `replace` returns another.
     """
 
     kind: ClassVar[str]
@@ -30,14 +30,20 @@ class Part:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return what the part was made from, as scikit-learn's estimators do."""
         made_from = {name: getattr(self, name) for name in ("function", *self._extras)}
-        return {k: v for k, v in made_from.items() if v is not None} | dict(self.settings)
+        given = {name: value for name, value in made_from.items() if value is not None}
+        return given | self.attributes() | dict(self.settings)
+
+    def attributes(self) -> dict[str, Any]:
+        """Return what a subclass's own ``__init__`` has stored. Searches reach that too."""
+        own = {"function", "settings", *self._extras}
+        return {k: v for k, v in vars(self).items() if k not in own and not k.startswith("_")}
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other values for some of `get_params`, or with more settings."""
         other = copy.copy(self)
-        for name in changes.keys() & {"function", *self._extras}:
-            setattr(other, name, changes.pop(name))
-        other.settings = {**self.settings, **changes}
+        for name in changes.keys() & {"function", *self._extras, *self.attributes()}:
+            other.__dict__[name] = changes.pop(name)
+        other.__dict__["settings"] = {**self.settings, **changes}
         return other
 
     def functions(self) -> list[Function]:
@@ -204,4 +210,6 @@ class Regularizer(Part):
         return [method for name in (*self.METHODS, "check") if (method := self.method(name))]
 
     def defaults(self) -> dict[str, Any]:
-        return ({"strength": 1e-4} if self.method("penalty") else {}) | super().defaults()
+        # A subclass's penalty may already include a strength of its own.
+        strength = 1e-4 if callable(self.function) else 1.0
+        return ({"strength": strength} if self.method("penalty") else {}) | super().defaults()

@@ -37,27 +37,28 @@ class Learnable:
 
 
 class Signature(NamedTuple):
-    """What a function takes. `n_inputs` is None if it takes any number of them."""
+    """What a function takes: its inputs' names, or None for any number, and its settings."""
 
-    n_inputs: int | None
+    inputs: list[str] | None
     defaults: dict[str, Any]
 
 
 def signature(function: Callable[..., Any]) -> Signature:
     """Split a function's arguments into inputs, and settings: those by name or with a default."""
     if isinstance(function, np.ufunc):
-        return Signature(function.nin, {})
+        return Signature([""] * function.nin, {})
     parameters = inspect.signature(function).parameters.values()
-    defaults = {
-        p.name: p.default
-        for p in parameters
-        if p.kind is p.KEYWORD_ONLY
-        or (p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not p.empty)
-    }
+    defaults = {p.name: p.default for p in parameters if _is_setting(p)}
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return Signature(None, defaults)
-    inputs = [p for p in parameters if p.name not in defaults and p.kind is not p.VAR_KEYWORD]
-    return Signature(len(inputs), defaults)
+    inputs = [p.name for p in parameters if p.name not in defaults and p.kind is not p.VAR_KEYWORD]
+    return Signature(inputs, defaults)
+
+
+def _is_setting(p: inspect.Parameter) -> bool:
+    if p.kind is p.POSITIONAL_OR_KEYWORD:
+        return p.default is not p.empty or p.name in CONTEXT
+    return p.kind is p.KEYWORD_ONLY
 
 
 def is_finite_number(value: Any) -> bool:

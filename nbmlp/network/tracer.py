@@ -106,7 +106,7 @@ def activate(
     pieces = [stop_gradient(piece) for piece in z] if derivative else z
     h = tracer.call(activation, function, *pieces, weights=weights, layer=layer)
     h = tracer.conform(function, h, z[0].node.shape)
-    tracer.keep_rows_apart(function, h, z)
+    tracer.keep_rows_apart(function, h, [*z, *weights.values()])
     if derivative is None:
         return h
     slopes = tracer.call(activation, derivative, *z, weights=weights, layer=layer)
@@ -127,7 +127,7 @@ def sample_losses(
         z = np.sum(z, axis=1, keepdims=True)  # a column is computed many rows at a time
     result = tracer.call(loss, function, y, z, weights=weights)
     if isinstance(result, Symbol):
-        tracer.keep_rows_apart(function, result, [y, z])
+        tracer.keep_rows_apart(function, result, [y, z, *weights.values()])
         if result.node.shape[0] == BATCH:
             return Symbol(graph, graph.fold("sum", result.node, 1))
     raise FormulaError.about(function, "a loss must return a value for each element or each row")

@@ -144,7 +144,9 @@ def _targets(loss: Bound[Loss]) -> Iterator[tuple[str, Array, bool]]:
     if task == "classification":
         one_hot = np.eye(_N_TARGETS)[np.arange(N_ROWS) % _N_TARGETS]
         yield "multiclass loss", one_hot, True
-        yield "binary loss", one_hot[:, :1], False
+        count = loss.part.n_outputs
+        if count is None or loss.call(count, 1, multiclass=False) > 0:  # it may need more classes
+            yield "binary loss", one_hot[:, :1], False
     elif task is None and loss.part.valid_targets is None:
         yield "loss", rng.dirichlet(np.ones(_N_TARGETS), N_ROWS), True  # these suit either task
     else:

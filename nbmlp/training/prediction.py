@@ -65,6 +65,10 @@ def _open(
     idle.append(forward)
 
 
+def _are_probabilities(values: NDArray[Any]) -> bool:
+    return bool(values.min() > -1e-5 and values.max() < 1 + 1e-5)  # a difference of two may round
+
+
 def predict(
     network: Network, parameters: Parameters, X: Any, output: str, dtype: Any, n_jobs: int | None
 ) -> NDArray[Any]:
@@ -85,6 +89,8 @@ def predict(
     if math.isnan(top) or (top == np.inf and output == "decision" and task != "regression"):
         raise ValueError(
             f"The network's output is NaN for some rows: X holds values too large for {dtype}, "
-            "or outside the domain of the activation or the link."
+            "or the activation or the loss's link is not defined there."
         )
+    if output == "prediction" and task != "regression" and not _are_probabilities(result):
+        raise ValueError("The loss's link must give probabilities, but some are not in [0, 1].")
     return result

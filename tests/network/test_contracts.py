@@ -159,3 +159,55 @@ def test_parts_survive_clone_and_compare_by_value():
     assert clone(part) == part != part.replace(frequency=3.0)
     assert clone(examples.MaxNorm(limit=2)).get_params() == {"limit": 2}
     assert repr(part) == "Activation('snake', derivative=cos, frequency=2.0)"
+
+
+@pytest.mark.parametrize("per", ["unit", "layer"])
+def test_a_gradient_method_moves_learned_settings_too(per):
+    activation = nbmlp.Activation(examples.prelu, slope=nbmlp.Learnable(0.25, per))
+    plain = MLPRegressor(hidden_layer_sizes=5, activation=activation, **PLAIN).fit(X, y)
+    near = clone(plain).set_params(regularizers={"sam": examples.Sharpness(radius=1e-9)}).fit(X, y)
+    np.testing.assert_allclose(*(m.learned_params_["activation__slope"] for m in (plain, near)))
+
+
+class Ridge(nbmlp.Regularizer):
+    def __init__(self, strength):
+        self.strength = strength
+
+    def penalty(self, W):
+        return W**2
+
+
+class ScaledRidge(nbmlp.Regularizer):
+    def __init__(self, scale):
+        self.scale = scale
+
+    def penalty(self, W):
+        return self.scale * W**2
+
+
+@pytest.mark.parametrize(("kind", "setting"), [(Ridge, "strength"), (ScaledRidge, "scale")])
+def test_a_subclass_may_keep_its_numbers_as_attributes(kind, setting):
+    model = MLPRegressor(**PLAIN)
+    expected = clone(model).set_params(regularizers={"l2": 0.5}).fit(X, y).loss_
+    part = kind(0.1)
+    model.set_params(regularizers={"own": part}, **{f"regularizers__own__{setting}": 0.5})
+    assert clone(model).fit(X, y).loss_ == pytest.approx(expected, rel=1e-12)
+    assert part.get_params() == {setting: 0.1}
+
+
+def test_an_edit_to_an_object_reaches_the_next_call():
+    part = ScaledRidge(0.0)
+    model = MLPRegressor(regularizers={"own": part}, **PLAIN).fit(X, y)
+    part.scale = 100.0
+    assert model.partial_fit(X, y).loss_curve_[1] > 100 * model.loss_curve_[0]
+
+
+def test_reserved_names_are_not_inputs():
+    model = MLPRegressor(activation=lambda z, layer: z + layer, **PLAIN).fit(X, y)
+    assert model.coefs_[0].shape == (3, 100)
+
+
+def test_a_link_that_gives_no_probabilities_is_named():
+    model = MLPClassifier(loss=nbmlp.Loss("log_loss", link=np.negative), **PLAIN).fit(X, y > 0)
+    with pytest.raises(ValueError, match="link must give probabilities"):
+        model.predict_proba(X)
