@@ -1,4 +1,4 @@
-"""Makes the example plugins look installed, to the tests and to any process that they start."""
+"""Skips GPU tests without one, and makes the example plugins look installed."""
 
 import os
 import sys
@@ -6,7 +6,22 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+import pytest
+
 PLUGINS = sorted(path.parent for path in Path(__file__).parent.glob("plugins/*/pyproject.toml"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from nbmlp import DeviceError
+        from nbmlp.backends.cuda.device import get_device, is_simulated
+
+        if is_simulated():
+            pytest.skip("needs a real GPU, but NUMBA_ENABLE_CUDASIM is set")
+        try:
+            get_device(0)
+        except DeviceError as error:
+            pytest.skip(f"needs a GPU: {error}")
 
 
 def pytest_configure(config):

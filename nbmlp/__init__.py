@@ -1,5 +1,6 @@
 """Drop-in scikit-learn MLPs, trained by parallel Numba kernels and extended in NumPy."""
 
+from nbmlp.backends.interface import DeviceError
 from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.graph.operations import stop_gradient
@@ -15,6 +16,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Activation",
+    "DeviceError",
     "FormulaError",
     "Learnable",
     "Loss",

@@ -1,10 +1,11 @@
 """The ``nbmlp`` command."""
 
 import argparse
+import itertools
 import platform
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -12,6 +13,8 @@ from nbmlp import __version__, benchmark, registry, testing
 from nbmlp.backends.cache import cache_directory
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import usable_cores
+from nbmlp.backends.cuda.device import get_device
+from nbmlp.backends.interface import DeviceError
 from nbmlp.network.settings import REQUIRED, suggest
 
 _DEPENDENCIES = "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "pluggy"
@@ -30,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     add("plugins", _plugins, "list every activation, loss and regularizer")
     add("check", _check, "run the contract checks on a part").add_argument("name", metavar="NAME")
-    add("info", _info, "show versions, the instruction set, threads and the cache's place")
+    add("info", _info, "show versions, the instruction set, threads, GPUs and the cache")
     benchmark.add_arguments(add("benchmark", benchmark.run, "time a network beside scikit-learn"))
     arguments = parser.parse_args(argv)
     return arguments.run(arguments)
@@ -80,6 +83,19 @@ def _check(arguments: argparse.Namespace) -> int:
     return status
 
 
+def _gpus() -> Iterator[tuple[str, str]]:
+    """Describe each GPU, or say why there is none."""
+    for number in itertools.count():
+        try:
+            gpu = get_device(number)
+        except DeviceError as error:
+            yield from [("gpu", f"none: {error}")] * (number == 0)
+            return
+        capability = "{}.{}".format(*gpu.compute_capability)
+        details = f"{gpu.n_multiprocessors} multiprocessors, {gpu.n_bytes / 2**30:.1f} GiB"
+        yield f"cuda:{number}", f"{gpu.name} (compute capability {capability}, {details})"
+
+
 def _info(arguments: argparse.Namespace) -> int:
     target = host()
     _print_table(
@@ -90,6 +106,7 @@ def _info(arguments: argparse.Namespace) -> int:
             ("processor", f"{target.cpu} ({target.triple})"),
             ("instruction set", target.instruction_set.name),
             ("threads", str(usable_cores())),
+            *_gpus(),
             ("cache", str(cache_directory())),
         ]
     )

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 import textwrap
@@ -5,6 +6,8 @@ import textwrap
 import pytest
 
 from nbmlp import registry
+from nbmlp.backends.cuda.device import get_device
+from nbmlp.backends.placement import Placement
 
 
 @pytest.fixture
@@ -23,6 +26,55 @@ def install(tmp_path, monkeypatch):
 
     yield install
     registry.catalogue.cache_clear()
+
+
+@pytest.fixture
+def simulator(monkeypatch):
+    """Make ``device="cuda"`` the simulated GPU, and check that its memory is freed afterwards."""
+    # Setting the variable would also reach Numba, if it were first imported meanwhile.
+    monkeypatch.setattr("nbmlp.backends.cuda.device.is_simulated", lambda: True)
+    device = get_device(0)
+    before = set(device.memories)
+    yield device
+    assert set(device.memories) == before
+
+
+GPUS = [
+    pytest.param(
+        (kind, runner), id=f"cuda-{kind}-{runner}", marks=[pytest.mark.gpu] * (kind == "gpu")
+    )
+    for kind in ("simulator", "gpu")
+    for runner in ("cooperative", "graph")
+]
+
+
+def select_gpu(request):
+    kind, runner = request.param
+    request.getfixturevalue("monkeypatch").setenv("NBMLP_CUDA_RUNNER", runner)
+    return request.getfixturevalue("simulator") if kind == "simulator" else get_device(0)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """The simulator and then a real GPU, each with both ways of running a plan."""
+    return select_gpu(request)
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def open_workspace(request):
+    """``open_workspace(dtype, sizes)``, for each back end. A slow one `is_simulated`."""
+    is_cpu = request.param == "cpu"
+    if not is_cpu:
+        select_gpu(request)
+    with contextlib.ExitStack() as stack:
+
+        def open_workspace(*args):
+            return stack.enter_context(
+                contextlib.closing(Placement(None if is_cpu else 0).open(*args))
+            )
+
+        open_workspace.is_simulated = not is_cpu and request.param[0] == "simulator"
+        yield open_workspace
 
 
 @pytest.fixture

@@ -6,7 +6,21 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nbmlp.graph.planning import Plan
+from nbmlp.graph.calls import Plan
+
+
+class DeviceError(RuntimeError):
+    """A GPU cannot be used. The message gives the remedy."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """A GPU has too little free memory."""
+
+    def __str__(self) -> str:
+        return (
+            "The GPU has too little free memory. For large data, call partial_fit on chunks of it; "
+            "otherwise lower batch_size or hidden_layer_sizes, or use device='cpu'."
+        )
 
 
 class Routine(Protocol):
@@ -36,6 +50,7 @@ class Workspace(Protocol):
     """The memory and workers of one fit or prediction. Its routines share inputs by name."""
 
     dtype: np.dtype[Any]
+    block_rows: int  # the best batch size for a pass in which that is free
 
     def load(self, plan: Plan, batch_size: int, per_step: Collection[str] = ()) -> Routine:
         """Prepare a plan. Its new inputs start at zero; `run` supplies those in `per_step`."""
@@ -50,4 +65,4 @@ class Workspace(Protocol):
         """Return an input as a 2-D array, which without `copy` may be a view of its buffer."""
 
     def close(self) -> None:
-        """Stop the workers and let go of the tables. Binding those again reopens it."""
+        """Stop the workers, let go of the tables, and free any memory on a device."""

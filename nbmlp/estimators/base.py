@@ -6,12 +6,11 @@ from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from nbmlp.estimators import parameters, weights
+from nbmlp.estimators import inputs, parameters, weights
 from nbmlp.estimators.history import History
 from nbmlp.estimators.parameters import PART_PARAMETERS, Parts
 from nbmlp.network.bound import Bound
@@ -19,7 +18,7 @@ from nbmlp.network.description import Network, Task, describe_network
 from nbmlp.network.initialization import Parameters, initial_layers, initial_settings
 from nbmlp.network.parts import Loss, same
 from nbmlp.registry import bind, is_available, name_of
-from nbmlp.training import tables
+from nbmlp.training import device_input, tables
 from nbmlp.training.lbfgs import LBFGSTrainer
 from nbmlp.training.options import Data, Options, Progress, new_progress
 from nbmlp.training.prediction import predict
@@ -27,8 +26,6 @@ from nbmlp.training.stochastic import IncrementalTrainer, StochasticTrainer
 from nbmlp.training.trainer import Trainer
 
 FORMAT_VERSION = 1
-_FLOATS = np.float64, np.float32
-_SPARSE_FORMATS = "csr", "csc"
 _DEFAULT_LINKS = {"multiclass": "softmax", "regression": "identity"}
 
 
@@ -72,7 +69,6 @@ class BaseMLP(BaseEstimator, abc.ABC):
     hidden_layer_sizes: Any
     random_state: Any
     dtype: Any
-    n_jobs: int | None
 
     def _store(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
@@ -182,10 +178,12 @@ class BaseMLP(BaseEstimator, abc.ABC):
             )
         hidden = parameters.hidden_widths(self.hidden_layer_sizes)
         dtype = parameters.explicit_dtype(self.dtype) or (previous and np.dtype(previous["dtype"]))
-        X, y = self._check_data(X, y, dtype, reset=previous is None)
+        dtype = dtype or (None if options.placement.gpu is None else np.dtype(np.float32))
+        X, y = inputs.for_training(self, X, y, dtype, options.placement, reset=previous is None)
+        sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
         known = previous["network"] if previous else None
         task, n_targets, y = self._encode(y, X.dtype, known, **target_options)
-        data = Data(X, y, tables.as_weights(sample_weight, X))
+        data = Data(X, y, tables.as_weights(sample_weight, y))
 
         source = {name: _snapshot(getattr(self, name)) for name in PART_PARAMETERS}
         source["lbfgs"], widths = options.solver == "lbfgs", (X.shape[1], *hidden, n_targets)
@@ -203,27 +201,6 @@ class BaseMLP(BaseEstimator, abc.ABC):
         )
         kind = IncrementalTrainer if incremental else StochasticTrainer
         return (LBFGSTrainer if source["lbfgs"] else kind)(network, values, progress, data, options)
-
-    def _check_data(self, X: Any, y: Any, dtype: Any, reset: bool) -> tuple[Any, Any]:
-        tables.check_structure(X, "X")
-        tables.check_structure(y, "y")
-        with np.errstate(over="ignore", invalid="ignore"):  # the check sums X before looking closer
-            X, y = validate_data(
-                self,
-                X,
-                y,
-                reset=reset,
-                accept_sparse=_SPARSE_FORMATS,
-                dtype=(dtype or np.float64, np.float64, np.float32),
-                multi_output=True,
-                y_numeric=self._estimator_task == "regression",
-            )
-        is_column = y.ndim == 1 or y.shape[1] == 1
-        if sparse.issparse(y) and (is_column or self._estimator_task == "regression"):
-            y = y.toarray()  # only a multilabel y needs to be remembered as sparse
-        if y.ndim == 2 and is_column:
-            y = column_or_1d(y, warn=True)
-        return tables.as_table(X, dtype or X.dtype), y
 
     def _trace(
         self, source: dict[str, Any], task: Task, widths: tuple[int, ...], data: Data
@@ -288,34 +265,20 @@ class BaseMLP(BaseEstimator, abc.ABC):
 
     # ---- Prediction
 
-    def _is_ready_for(self, X: Any) -> bool:
-        """Recognise a small, plain array, for which scikit-learn's checks would take longest."""
-        return (
-            type(X) is np.ndarray
-            and X.shape[1:] == (getattr(self, "n_features_in_", None),)
-            and 0 < X.size < 2**16
-            and X.dtype in (np.float32, np.float64)
-            and self.__sklearn_is_fitted__()
-            and not hasattr(self, "feature_names_in_")
-            and bool(np.isfinite(X).all())
-        )
-
     def _run(self, X: Any, *outputs: str) -> list[NDArray[Any]]:
         """Check `X`, and compute some of the network's outputs for it."""
-        if not self._is_ready_for(X):
+        if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-            tables.check_structure(X, "X")
-            with np.errstate(over="ignore", invalid="ignore"):
-                X = validate_data(self, X, accept_sparse=_SPARSE_FORMATS, reset=False)
-        network = self._state["network"]
+        network, placement = self._state["network"], parameters.placement(self)
+        explicit = parameters.explicit_dtype(self.dtype)
+        dtype = explicit or np.dtype(self._state["dtype"])
+        X = inputs.for_prediction(self, X, dtype, placement)
         if X.shape[1] != network["widths"][0]:  # `n_features_in_` was edited
             raise ValueError(f"X has {X.shape[1]} features, but needs {network['widths'][0]}.")
-        is_single = np.result_type(self._state["dtype"], X.dtype) == np.float32
-        dtype = parameters.explicit_dtype(self.dtype) or np.dtype(
-            "float32" if is_single else "float64"
-        )
+        if not explicit and placement.gpu is None and np.result_type(dtype, X.dtype) != np.float32:
+            dtype = np.dtype(np.float64)
         values = weights.from_attributes(vars(self), network, dtype)
-        return [predict(network, values, X, output, dtype, self.n_jobs) for output in outputs]
+        return [predict(network, values, X, output, dtype, placement) for output in outputs]
 
 
 def _is_fitted_attribute(name: str) -> bool:

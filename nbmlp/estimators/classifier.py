@@ -73,6 +73,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         regularizers: Mapping[Any, Any] | None = None,
         dtype: Any = "auto",
         n_jobs: int | None = None,
+        device: str = "cpu",
+        precision: str = "full",
     ) -> None:
         self._store(locals())
 

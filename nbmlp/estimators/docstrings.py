@@ -58,9 +58,13 @@ _SHARED = """\
         Maps a name or a penalty function to its main setting, a dict of settings, or a
         `Regularizer`: for example ``{"l1": 1e-5}``.
     dtype : {"auto", "float32", "float64"}, default="auto"
-        The type to compute in. "auto" is float32 for float32 X, and otherwise float64.
+        The type to compute in. "auto" is float32 for float32 X or on a GPU, and otherwise float64.
     n_jobs : int, default=None
         The most threads to use. None and -1 mean the usable cores. The result never depends on it.
+    device : str, default="cpu"
+        Where to train and predict: "cpu", "cuda", or a GPU by its number, such as "cuda:1".
+    precision : {"full", "tf32", "bfloat16"}, default="full"
+        On a GPU, what a large network's products may round their float32 factors to.
 
     Attributes
     ----------

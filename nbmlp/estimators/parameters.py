@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbmlp import registry
+from nbmlp.backends.placement import PRECISIONS, Placement
 from nbmlp.network.bound import Bound
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
@@ -48,6 +49,8 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "dropout": [_FRACTION],
     "regularizers": [Mapping, None],
     "dtype": [str, type, np.dtype],
+    "device": [str],
+    "precision": [StrOptions(set(PRECISIONS))],
     "n_jobs": [_COUNT, Interval(Integral, None, -1, closed="right"), None],
 }
 
@@ -55,9 +58,18 @@ PART_PARAMETERS = "activation", "loss", "alpha", "dropout", "regularizers"
 _KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
 
 
+def placement(estimator: Any) -> Placement:
+    return Placement.parse(estimator.device, estimator.precision, estimator.n_jobs)
+
+
 def training_options(estimator: Any) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
-    given = {f.name: getattr(estimator, f.name) for f in dataclasses.fields(options.Options)}
+    given = vars(estimator) | {"placement": placement(estimator)}
+    if given["placement"].gpu is None and given["precision"] != "full":
+        raise InvalidParameterError(
+            f"precision={given['precision']!r} needs device='cuda'. On the CPU, leave it 'full'."
+        )
+    given = {field.name: given[field.name] for field in dataclasses.fields(options.Options)}
     plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
     return options.Options(**given | plain)
 

@@ -1,5 +1,6 @@
 """A formula: the elementwise work of one call, as plain data that holds no name or size."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from nbmlp.graph.nodes import FOLDS
@@ -51,6 +52,42 @@ class Formula(NamedTuple):
         for op, args, _, _ in self.instructions:
             stages.append(max((stages[i] for i in args), default=0) + (op in FOLDS))
         return stages
+
+    def sweeps(self) -> list[list[int]]:
+        """List the jobs of each pass: its folds and, in the last, the inner writes."""
+        stages = self.stages()
+        folds = [i for i, (op, *_) in enumerate(self.instructions) if op in FOLDS]
+        writes = [i for i in self.writes() if self.is_inner(i)]
+        last = max([stages[i] for i in writes] + [stages[i] - 1 for i in folds], default=-1)
+        return [
+            [i for i in folds if stages[i] == stage + 1] + writes * (stage == last)
+            for stage in range(last + 1)
+        ]
+
+    def writes(self) -> list[int]:
+        return [i for i, (op, *_) in enumerate(self.instructions) if op in WRITES]
+
+    def outer_writes(self) -> list[int]:
+        """List the writes that follow the passes, once for each index of the outer axis."""
+        return [i for i in self.writes() if not self.is_inner(i)]
+
+    def is_inner(self, i: int) -> bool:
+        return self.instructions[i].varies[1 - self.outer]
+
+    def arguments(self, jobs: Iterable[int]) -> list[int]:
+        return [self.instructions[i].args[0] for i in jobs]
+
+    def needed(self, roots: Iterable[int], follow: Callable[[int], bool]) -> list[int]:
+        """List the roots and their ancestors in order, going only through those to `follow`."""
+        found = set(roots)
+        for i in reversed(range(len(self.instructions))):
+            if i in found and follow(i):
+                found.update(self.instructions[i].args)
+        return sorted(found)
+
+    def outer_inputs(self, jobs: Iterable[int]) -> list[int]:
+        """List the values that a pass needs and that stay the same throughout it."""
+        return [i for i in self.needed(self.arguments(jobs), self.is_inner) if not self.is_inner(i)]
 
     def __str__(self) -> str:
         lines = [f"by {('rows', 'columns')[self.outer]}:"]

@@ -4,6 +4,7 @@ Everything else that a formula may call is a composition of these (see `vocabula
 values are the numbers 0 and 1.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,8 +12,8 @@ import numpy as np
 from scipy import special
 
 # The multipliers of Chris Wellons's "lowbias32" integer hash, and 2**32 over the golden ratio.
-HASH_MULTIPLIERS = 0x7FEB352D, 0x846CA68B
-HASH_STRIDE = 0x9E3779B9
+_HASH_MULTIPLIERS = 0x7FEB352D, 0x846CA68B
+_HASH_STRIDE = 0x9E3779B9
 DRAW_BITS = 23  # with the half step that keeps a draw off 0 and 1, this fills a float32
 
 
@@ -54,21 +55,24 @@ def stop_gradient(x: Any) -> Any:
     return apply("stop", x)
 
 
-def hash_words(words: list[Any], word: Callable[[int], Any]) -> Any:
-    """Hash unsigned 32-bit integers of any type; `word` makes a constant of that type."""
-    state = word(0)
-    for value in words:
-        state = state + (value + word(1)) * word(HASH_STRIDE)
-        state = (state ^ (state >> word(16))) * word(HASH_MULTIPLIERS[0])
-        state = (state ^ (state >> word(15))) * word(HASH_MULTIPLIERS[1])
-        state = state ^ (state >> word(16))
-    return state >> word(32 - DRAW_BITS)
+def mix(state: Any, word: Any) -> Any:
+    """Hash one more word into a state. Both are 32 bits without a sign, in integers of any type."""
+    state = (state + (word + 1) * _HASH_STRIDE) & 0xFFFFFFFF
+    state = (state ^ (state >> 16)) * _HASH_MULTIPLIERS[0] & 0xFFFFFFFF
+    state = (state ^ (state >> 15)) * _HASH_MULTIPLIERS[1] & 0xFFFFFFFF
+    return state ^ (state >> 16)
 
 
 def _draw(*counters: Any) -> Any:
     with np.errstate(over="ignore"):
-        bits = hash_words([np.asarray(c).astype(np.uint32) for c in counters], np.uint32)
-    return (bits + 0.5) / 2**DRAW_BITS
+        state = functools.reduce(mix, [np.asarray(c).astype(np.uint32) for c in counters], 0)
+    return ((state >> (32 - DRAW_BITS)) + 0.5) / 2**DRAW_BITS
+
+
+def row_number(value: float, n_rows: int) -> int:
+    """Read a float as a row number, as NumPy would. One out of range, or NaN, is clipped."""
+    row = value + n_rows if value < 0 else value
+    return (int(row) if row < n_rows - 1 else n_rows - 1) if row > 0 else 0
 
 
 def digamma(x: Any) -> Any:

@@ -7,104 +7,13 @@ call in order and reads nothing that another part writes, so parts may run in an
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
+from nbmlp.graph.calls import HEADS, PRODUCTS, Buffer, Call, Head, Plan, read_whole
 from nbmlp.graph.formulas import WRITES, Formula, Instruction
 from nbmlp.graph.nodes import FOLDS, ONE, SCALAR, Graph, Node, Shape, ancestors
 
-# Operations that hand-written kernels perform. A formula is fused onto the end of a product.
-PRODUCTS = frozenset({"product", "sparse_product"})
-HEADS = PRODUCTS | {"batch", "emit", "gather", "scatter", "slice", "pad", "cumsum"}
-
 Split = tuple[int, str] | None  # a dimension and its axis, or None if one part does it all
-
-
-class Buffer(NamedTuple):
-    """Memory that a call uses.
-
-    Attributes
-    ----------
-    kind : str
-        ``input``, which outlives the step; ``temporary``, which does not; ``size``, the length of
-        the axis `name`; or ``tally``, float64 sums that only the host reads.
-    """
-
-    kind: str
-    name: str
-    shape: Shape
-
-
-class Head(NamedTuple):
-    """The hand-written half of a call. Without a `result`, its output goes to the formula."""
-
-    op: str
-    detail: Any
-    args: tuple[Buffer, ...]
-    result: Buffer | None
-
-
-@dataclass(frozen=True)
-class Call:
-    """A head, a formula, or a product followed by a formula, over a matrix of `shape`."""
-
-    phase: int
-    outer: int
-    shape: Shape
-    head: Head | None
-    formula: Formula | None
-    operands: tuple[Buffer, ...] = ()
-
-    def operands_of(self, op: str) -> list[Buffer]:
-        """List the operands that the formula's `op` instructions use."""
-        instructions = self.formula.instructions if self.formula else ()
-        return [self.operands[i.detail] for i in instructions if i.op == op]
-
-    def reads(self) -> set[Buffer]:
-        return {*self.operands_of("load"), *(self.head.args if self.head else ())}
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """The calls of one step, ordered by phase."""
-
-    calls: tuple[Call, ...]
-    sparse: frozenset[str]  # the data tables that are sparse
-
-    @cached_property
-    def buffers(self) -> list[Buffer]:
-        """Every buffer, once."""
-        found: list[Buffer | None] = []
-        for call in self.calls:
-            found += [*call.head.args, call.head.result] if call.head else []
-            found += call.operands
-        return [buffer for buffer in dict.fromkeys(found) if buffer]
-
-    @cached_property
-    def factors(self) -> set[Buffer]:
-        """The buffers that some product multiplies."""
-        heads = [call.head for call in self.calls if call.head and call.head.op in PRODUCTS]
-        return {buffer for head in heads for buffer in head.args}
-
-    @cached_property
-    def tables(self) -> list[tuple[str, str, str]]:
-        """The name of each table, the head that uses it, and the axis of its columns."""
-        found = []
-        for call in self.calls:
-            if call.head and call.head.op in ("batch", "emit"):
-                found.append((call.head.detail, call.head.op, call.shape[1]))
-            elif call.head and call.head.op == "sparse_product":
-                name, form = call.head.detail
-                axis = (call.shape if form == "tn" else call.head.args[0].shape)[0]
-                found.append((name, call.head.op, axis))
-        return found
-
-    @cached_property
-    def phase_starts(self) -> list[int]:
-        """Where each phase starts among the calls, and where the last one ends."""
-        phases = [None, *(call.phase for call in self.calls), None]
-        return [i for i, (before, after) in enumerate(pairwise(phases)) if before != after]
 
 
 def plan(
@@ -207,7 +116,7 @@ def _find_slot(node: Node, sources: dict[Node, _Slot], slots: list[_Slot]) -> _S
     shape = node.args[0].shape if node.op in FOLDS else node.shape
     dims = [0] if node.op in HEADS else [1 - node.detail] if node.op in FOLDS else [0, 1]
     splits: list[Split] = [(dim, shape[dim]) for dim in dims if shape[dim] != ONE]
-    whole = _read_whole(node)
+    whole = read_whole(node.op, node.detail, node.args)
     phases = {
         split: max(
             (slot.phase + (x in whole or slot.split != split) for x, slot in sources.items()),
@@ -241,15 +150,6 @@ def _belongs(node: Node, slot: _Slot, sources: Collection[_Slot], earliest: int)
     targets = {member.detail for member in slot.members if member.op == "store"}
     read = ancestors(node.args, lambda x: x.op not in HEADS)
     return any(x.op == "input" and x.detail in targets and x.shape == node.shape for x in read)
-
-
-def _read_whole(node: Node) -> Sequence[Node]:
-    """List the arguments of which a part reads more than its own rows."""
-    if node.op == "product":
-        return node.args if node.detail == "tn" else node.args[1:]
-    if node.op == "gather":
-        return node.args[:1]
-    return node.args if node.op in ("sparse_product", "scatter") else ()
 
 
 def _outer(slot: _Slot) -> int:

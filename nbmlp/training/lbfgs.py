@@ -11,7 +11,6 @@ from nbmlp.network.initialization import Parameters, shape_of
 from nbmlp.network.objective import PENALTY_SHARE, PER_WEIGHT
 from nbmlp.sklearn_private import check_optimize_result
 from nbmlp.training.plans import gradient_plan
-from nbmlp.training.prediction import block_size
 from nbmlp.training.trainer import Trainer
 
 
@@ -20,7 +19,8 @@ class LBFGSTrainer(Trainer):
 
     def _load(self) -> None:
         plan = gradient_plan(self.network["graph"], self.shapes, self.is_sparse)
-        self._routine = self.workspace.load(plan, block_size(self.n_rows))
+        self._block_rows = min(self.n_rows, self.workspace.block_rows)
+        self._routine = self.workspace.load(plan, self._block_rows)
         self._rows = np.arange(self.n_rows) if self.rows is None else np.sort(self.rows)
         self._position = np.concatenate(
             [self.parameters[name] for name, _ in self.shapes],
@@ -63,7 +63,7 @@ class LBFGSTrainer(Trainer):
     def _train(self) -> None:
         options, weights = self.options, self.data.sample_weight
         weight_sum = self.n_rows if weights is None else weights[self._rows].sum(dtype=float)
-        n_steps = math.ceil(self.n_rows / block_size(self.n_rows))
+        n_steps = math.ceil(self.n_rows / self._block_rows)
         self.workspace.write({PER_WEIGHT: 1 / weight_sum, PENALTY_SHARE: 1 / n_steps})
         result = scipy.optimize.minimize(
             self._objective,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmlp.backends.placement import Placement
 from nbmlp.graph.random import COUNTER_LIMIT
 
 
@@ -14,7 +15,7 @@ class Data(NamedTuple):
 
     Attributes
     ----------
-    X : ndarray or CSR array of shape (n_samples, n_features)
+    X : ndarray, CSR array or DeviceArray, of shape (n_samples, n_features)
     y : ndarray of shape (n_samples, n_targets)
         For several exclusive classes, one column of class numbers.
     sample_weight : ndarray of shape (n_samples,) or None
@@ -47,7 +48,7 @@ class Options:
     epsilon: float
     n_iter_no_change: float
     max_fun: int
-    n_jobs: int | None
+    placement: Placement
 
 
 class Progress(TypedDict):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from nbmlp.graph.calls import Plan
 from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import BATCH, Frozen, Graph, Node, Shape
-from nbmlp.graph.planning import Plan, plan
+from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.network.description import Task
 from nbmlp.network.settings import signature

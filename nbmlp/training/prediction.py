@@ -11,29 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nbmlp.backends.cpu.workspace import CPUWorkspace
+from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.interface import Workspace
-from nbmlp.graph.planning import Plan
+from nbmlp.backends.placement import Placement
+from nbmlp.graph.calls import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.plans import output_plan
 from nbmlp.training.tables import as_table
 
-_BLOCK_ROWS = 480  # whole register tiles for any small number of threads
 _AT_ONCE = 2**21  # elements of X, which bounds the copy if it has another type or order
 _SMALL_WORK, _SMALL_MEMORY = 2**25, 2**19  # multiply-adds, and numbers in a workspace
-
-
-def block_size(n_rows: int) -> int:
-    """Choose the rows per step of a pass in which that is free."""
-    return min(n_rows, _BLOCK_ROWS)
 
 
 class Forward:
     """One of `plans.OUTPUTS`, for rows of whichever table is bound as ``X``."""
 
     def __init__(self, workspace: Workspace, plan: Plan, n_rows: int) -> None:
-        self.workspace, self.routine = workspace, workspace.load(plan, block_size(n_rows))
+        self.workspace, self.routine = (
+            workspace,
+            workspace.load(plan, min(n_rows, workspace.block_rows)),
+        )
 
     def __call__(self, rows: NDArray[np.int64], result: NDArray[Any]) -> None:
         self.workspace.bind("result", result)
@@ -48,20 +46,22 @@ def _idle(plan: Plan, sizes: tuple[tuple[str, int], ...], dtype: Any, n_rows: in
 
 @contextlib.contextmanager
 def _open(
-    plan: Plan, network: Network, dtype: Any, n_rows: int, n_jobs: int | None
+    plan: Plan, network: Network, dtype: Any, n_rows: int, placement: Placement
 ) -> Iterator[Forward]:
     """Lend a `Forward`. Laying one out takes longer than a small prediction, so those reuse it."""
     sizes, widths, idle = network["sizes"], network["widths"], []
     n_weights = sum(a * b for a, b in pairwise(widths))
-    if n_rows * n_weights < _SMALL_WORK and n_weights + n_rows * sum(widths) < _SMALL_MEMORY:
-        n_rows, n_jobs = 1 << (n_rows - 1).bit_length(), 1
+    is_small = n_rows * n_weights < _SMALL_WORK and n_weights + n_rows * sum(widths) < _SMALL_MEMORY
+    if is_small and placement.gpu is None:  # only the CPU's workspace works again once closed
+        n_rows, placement = 1 << (n_rows - 1).bit_length(), Placement(n_jobs=1)
         idle = _idle(plan, tuple(sizes.items()), dtype, n_rows)
-    try:
+    forward = None
+    with contextlib.suppress(IndexError):
         forward = idle.pop()
-    except IndexError:
-        forward = Forward(CPUWorkspace(dtype, sizes, n_jobs), plan, n_rows)
-    with contextlib.closing(forward.workspace):
-        yield forward
+    with contextlib.closing(
+        forward.workspace if forward else placement.open(dtype, sizes)
+    ) as space:
+        yield (forward := forward or Forward(space, plan, n_rows))
     idle.append(forward)
 
 
@@ -70,15 +70,16 @@ def _are_probabilities(values: NDArray[Any]) -> bool:
 
 
 def predict(
-    network: Network, parameters: Parameters, X: Any, output: str, dtype: Any, n_jobs: int | None
+    network: Network, parameters: Parameters, X: Any, output: str, dtype: Any, placement: Placement
 ) -> NDArray[Any]:
     """Compute one of `plans.OUTPUTS` for each row of `X`."""
     task, n_rows, is_sparse = network["task"], X.shape[0], sparse.issparse(X)
     width = 1 if (output, task) == ("decision", "multiclass") else network["n_targets"]
     result = np.empty((n_rows, width), dtype)
     plan = output_plan(network["graph"], task, output, is_sparse, with_loss=False)
-    at_once = n_rows if is_sparse else max(_BLOCK_ROWS, _AT_ONCE // X.shape[1])
-    with _open(plan, network, dtype, n_rows, n_jobs) as forward:
+    with _open(plan, network, dtype, n_rows, placement) as forward:
+        at_once = max(forward.workspace.block_rows, _AT_ONCE // X.shape[1])
+        at_once = n_rows if is_sparse or isinstance(X, DeviceArray) else at_once
         forward.workspace.write(network["values"] | parameters)
         for start in range(0, n_rows, at_once):
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import assert_all_finite
 
+from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.sklearn_private import check_sample_weight
 
 
@@ -66,6 +67,8 @@ def as_float(values: Any, dtype: Any, name: str) -> NDArray[Any]:
 
 def as_table(X: Any, dtype: Any) -> Any:
     """Make a C-ordered array, or a CSR array with sorted indices. Neither changes `X`."""
+    if isinstance(X, DeviceArray):
+        return X
     if not sparse.issparse(X):
         return as_float(X, dtype, "X")
     X = X.tocsr()
@@ -74,19 +77,19 @@ def as_table(X: Any, dtype: Any) -> Any:
     return table if table.has_sorted_indices else table.sorted_indices()
 
 
-def as_weights(sample_weight: Any, X: Any) -> NDArray[Any] | None:
-    """Check the sample weights, and give them the type of `X`."""
+def as_weights(sample_weight: Any, y: Any) -> NDArray[Any] | None:
+    """Check the sample weights, and give them the type of `y`."""
     if sample_weight is None:
         return None
-    weights = check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+    weights = check_sample_weight(sample_weight, y, dtype=np.float64, ensure_non_negative=True)
     assert_all_finite(weights, input_name="sample_weight")  # a scalar is not checked above
-    weights = as_float(weights, X.dtype, "sample_weight")
+    weights = as_float(weights, y.dtype, "sample_weight")
     # Kernels read a subnormal number as 0, so the sums of weights must too.
-    if ((weights > 0) & (weights < np.finfo(X.dtype).tiny)).any():
-        weights = np.where(weights < np.finfo(X.dtype).tiny, 0, weights)
+    if ((weights > 0) & (weights < np.finfo(y.dtype).tiny)).any():
+        weights = np.where(weights < np.finfo(y.dtype).tiny, 0, weights)
     if not weights.any():
-        raise ValueError(f"Every sample weight is too close to zero for {X.dtype}; scale them up.")
+        raise ValueError(f"Every sample weight is too close to zero for {y.dtype}; scale them up.")
     with np.errstate(over="ignore"):  # they would likewise read the reciprocal of such a sum as 0
-        if weights.sum(dtype=float) > 1 / float(np.finfo(X.dtype).tiny):
-            raise ValueError(f"The sample weights are too large for {X.dtype}; scale them down.")
+        if weights.sum(dtype=float) > 1 / float(np.finfo(y.dtype).tiny):
+            raise ValueError(f"The sample weights are too large for {y.dtype}; scale them down.")
     return weights

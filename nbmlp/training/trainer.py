@@ -9,8 +9,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from nbmlp.backends.cpu.workspace import CPUWorkspace
-from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.options import Data, Options, Progress
@@ -80,9 +78,7 @@ class Trainer(abc.ABC):
 
     def run(self, resuming: bool) -> None:
         """Train. With `resuming`, the starting weights compete for early stopping's best epoch."""
-        self.workspace: Workspace = CPUWorkspace(
-            self.data.X.dtype, self.network["sizes"], self.options.n_jobs
-        )
+        self.workspace = self.options.placement.open(self.data.X.dtype, self.network["sizes"])
         try:
             # A value beyond the type's range ends as a divergence, whose error names the remedy.
             with np.errstate(over="ignore", invalid="ignore"):

@@ -1,5 +1,3 @@
-import contextlib
-
 import numpy as np
 import pytest
 
@@ -44,13 +42,6 @@ def eager_threads(monkeypatch):
     monkeypatch.setattr(threads, "_cpu_count", lambda: 8)
     monkeypatch.setattr(workspace, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(workspace, "_WORK_PER_RUN", 1)
-
-
-@pytest.fixture(params=[workspace.CPUWorkspace], ids=["cpu"])
-def open_workspace(request):
-    """``open_workspace(dtype, sizes)``, for each back end."""
-    with contextlib.ExitStack() as stack:
-        yield lambda *args: stack.enter_context(contextlib.closing(request.param(*args)))
 
 
 @pytest.fixture(params=[np.float32, np.float64])

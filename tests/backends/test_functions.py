@@ -12,7 +12,6 @@ from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.graph.operations import OPERATIONS, apply
 from tests.backends.driving import compute
 
-N = 100_000
 NAMES = [name for name in OPERATIONS if name not in ("variable", "stop", "with_slope", "draw")]
 
 # The largest error in units in the last place, for float32 and float64. The reference is NumPy's
@@ -44,7 +43,7 @@ def results(open_workspace, dtype, arguments):
         yield name, args, result, OPERATIONS[name].evaluate(*np.array(args, float))
 
 
-def spread_out(rng, dtype):
+def spread_out(rng, dtype, N):
     """Numbers of either sign: moderate, as large as `exp` can take, and of any size."""
     top = np.log(np.finfo(dtype).max)
     sizes = [rng.uniform(0, 4, N), rng.uniform(0, top, N), np.exp(rng.uniform(-20, 30, N))]
@@ -64,7 +63,9 @@ def allowance(name, expected):
 @np.errstate(all="ignore")
 def test_error_in_ulps(open_workspace, dtype):
     rng, info, errors = np.random.default_rng(0), np.finfo(dtype), {}
-    arguments = [spread_out(rng, dtype) for _ in range(3)]
+    arguments = [
+        spread_out(rng, dtype, 10 if open_workspace.is_simulated else 100_000) for _ in range(3)
+    ]
     for name, args, result, expected in results(open_workspace, dtype, arguments):
         if name == "erfc":  # SciPy's loses digits in the tail
             expected = np.array([math.erfc(x) for x in args[0].tolist()])
@@ -82,6 +83,8 @@ def test_special_values(open_workspace, dtype):
     edges = np.array([0, 0.5, 1, 2, 3, 1e4, 1e30, np.finfo(dtype).max, np.inf], dtype)
     edges = np.array([*edges, *-edges, np.nan], dtype)
     arguments = list(np.array(list(itertools.product(edges, repeat=3))).T)
+    if open_workspace.is_simulated:  # every pair, of which `where` takes its third from the second
+        arguments = [values[:: len(edges)] for values in (*arguments[:2], arguments[1][::-1])]
     wrong = {}
     for name, args, result, expected in results(open_workspace, dtype, arguments):
         expected = expected.astype(dtype)
@@ -98,7 +101,11 @@ def test_special_values(open_workspace, dtype):
 
 
 def test_draws_equal_their_numpy_form(open_workspace, dtype):
-    counters = list(np.random.default_rng(0).integers(0, 2**24, (5, 1000)))
+    counters = list(
+        np.random.default_rng(0).integers(
+            0, 2**24, (5, 50 if open_workspace.is_simulated else 1000)
+        )
+    )
     (result,) = compute(open_workspace, dtype, [functools.partial(apply, "draw")], [counters])
     np.testing.assert_array_equal(result, apply("draw", *counters))
 

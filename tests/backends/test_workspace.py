@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from nbmlp.backends.cuda import routines
 from nbmlp.graph.nodes import SCALAR
 from tests.backends.driving import Trial
 from tests.graph import steps
@@ -21,11 +22,17 @@ SIZES = [
     ((1031, 5, 613, 131), 11, 14),
     ((5, 293, 3, 2), 601, 700),
 ]
+# The simulator's tiles are 4 x 32 and 16 x 8. These span its blocks, and end on a short batch.
+TINY = {np.float32: [((3, 9, 2), 5, 7)], np.float64: [((1, 1, 2, 1), 2, 3)]}
+
+
+def sizes_for(open_workspace, dtype):
+    return TINY[dtype] if open_workspace.is_simulated else SIZES
 
 
 @pytest.mark.parametrize("kind", steps.STEPS)
 def test_steps_on_awkward_sizes(open_workspace, dtype, kind):
-    for widths, batch_size, n_rows in SIZES:
+    for widths, batch_size, n_rows in sizes_for(open_workspace, dtype):
         step = kind(widths)
         Trial(step, batch_size, n_rows).check(open_workspace(dtype, step.graph.sizes))
 
@@ -33,7 +40,8 @@ def test_steps_on_awkward_sizes(open_workspace, dtype, kind):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs(open_workspace, seed):
     dtype = (np.float32, np.float64)[seed % 2]
-    for widths, batch_size, n_rows in [((5, 17), 9, 13), ((67, 3), 33, 34)]:
+    sizes = [((5, 17), 9, 13), ((67, 3), 33, 34)]
+    for widths, batch_size, n_rows in [((3, 9), 5, 6)] if open_workspace.is_simulated else sizes:
         step = steps.RandomStep(seed, widths, sparse=seed % 3 == 0, n_values=10)
         Trial(step, batch_size, n_rows).check(open_workspace(dtype, step.graph.sizes))
 
@@ -53,7 +61,7 @@ def with_duplicates(X):
 @pytest.mark.parametrize("to_sparse", [sparse.csr_array, with_long_indices, with_duplicates])
 @pytest.mark.parametrize("kind", [steps.Plain, steps.Adversarial, steps.RowLasso])
 def test_sparse_tables(open_workspace, dtype, kind, to_sparse):
-    for widths, batch_size, n_rows in SIZES:
+    for widths, batch_size, n_rows in sizes_for(open_workspace, dtype):
         step = kind(widths, sparse=True)
         workspace = open_workspace(dtype, step.graph.sizes)
         Trial(step, batch_size, n_rows).check(workspace, to_sparse=to_sparse)
@@ -65,8 +73,10 @@ def test_a_sparse_table_with_no_entries(open_workspace, dtype):
     trial.check(open_workspace(dtype, trial.step.graph.sizes))
 
 
-def test_more_steps_than_one_run_takes(open_workspace):
-    trial = Trial(steps.Step((2, 2)), 1, 5000)
+def test_more_steps_than_one_run_takes(open_workspace, monkeypatch):
+    if open_workspace.is_simulated:
+        monkeypatch.setattr(routines, "_MOST_STEPS", 4)
+    trial = Trial(steps.Step((2, 2)), 1, 11 if open_workspace.is_simulated else 5000)
     total = trial.step.input("total", SCALAR)
     trial.step.updates["total"] = (total + trial.step.input("rate", SCALAR)).node
     trial.inputs["total"] = 0.0

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
 from nbmlp.backends.cpu.target import CACHE_LINE, host
+from nbmlp.graph.calls import PRODUCTS, Buffer, Call, Plan
 from nbmlp.graph.nodes import BATCH, ONE
-from nbmlp.graph.planning import PRODUCTS, Buffer, Call, Head, Plan
 
 _BLOCK_ROWS = 528  # whole tiles of every height
 _LONG_ROW = 128  # bytes; shorter rows of data are gathered quickly enough without warning
@@ -90,12 +90,13 @@ def describe_call(
         fields[name], fields[f"{name}_stride"] = place(buffer)
     if result:
         fields["out"], fields["out_stride"] = place(result)
+    if call.head.depth_axis:
+        fields["depth"] = length(call.head.depth_axis)
     if op in PRODUCTS:
         fields |= _blocks(call, sizes, dtype.itemsize)
     match op:
         case "product":
             fields["variant"] = records.FORMS[detail]
-            fields["depth"] = length(_depth_axis(call.head))
             fields |= _tiling(call, sizes, dtype.itemsize)
             fields |= {name: kernel_address(name, dtype) for name in ("multiply", "transpose")}
             for buffer in call.operands_of("store"):
@@ -108,10 +109,8 @@ def describe_call(
             fields["variant"] = int(columns * dtype.itemsize >= _LONG_ROW)
         case "emit":
             fields["out"] = table(detail)
-        case "gather" | "scatter":
-            fields["depth"] = length(args[0].shape[0])
         case "slice" | "pad":
-            fields["depth"], (fields["start"], fields["step"]) = length(args[0].shape[1]), detail
+            fields["start"], fields["step"] = detail
         case "cumsum":
             fields["variant"] = int(detail)
     fields["head"] = kernel_address(op, dtype)
@@ -139,7 +138,7 @@ def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
     """Cut a dense product's depth into even stretches, and decide about its last columns."""
     assert call.head
     isa, form, columns = host().instruction_set, call.head.detail, sizes[call.shape[1]]
-    lanes, depth = isa.vector_bytes // itemsize, sizes[_depth_axis(call.head)]
+    lanes, depth = isa.vector_bytes // itemsize, sizes[call.head.depth_axis]
     longest = records.PANEL_BYTES // min(row_stride(columns * itemsize), isa.panel_bytes)
     n_stretches = -(-depth // (longest // lanes * lanes))
     # The form nn pays for transposing its left factor, and nt would transpose both.
@@ -149,18 +148,6 @@ def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
         "block_depth": round_up(-(-depth // n_stretches), lanes),
         "narrow": columns % lanes if is_narrow else 0,
     }
-
-
-def _depth_axis(head: Head) -> str:
-    return head.args[0].shape[head.detail != "tn"]
-
-
-def work(call: Call, sizes: Mapping[str, int]) -> int:
-    """Estimate a call's cost, in multiply-adds."""
-    per_element = 16 + (2 * len(call.formula.instructions) if call.formula else 0)
-    if call.head and call.head.op == "product":
-        per_element += sizes[_depth_axis(call.head)]
-    return sizes[call.shape[0]] * sizes[call.shape[1]] * per_element
 
 
 def private_memory(calls: NDArray[np.void], batch_size: int) -> tuple[dict[str, int], int]:

@@ -15,28 +15,18 @@ from scipy import sparse
 from nbmlp.backends.cpu import layout, records
 from nbmlp.backends.cpu.layout import Place
 from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
-from nbmlp.backends.cpu.pace import Pace
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import thread_limit
+from nbmlp.backends.pace import Pace
+from nbmlp.backends.tables import check_rows, check_table
+from nbmlp.graph.calls import Buffer, Plan
 from nbmlp.graph.nodes import BATCH
-from nbmlp.graph.planning import Buffer, Plan
 
 # In multiply-adds. With less in a step, a thread costs more in waiting than it saves; with less in
 # a run, it is over before a thread has woken.
 _WORK_PER_THREAD, _WORK_PER_RUN = 1_000_000, 20_000_000
 _MOST_STEPS = 4096  # in one run, which bounds the table of per-step scalars
 _RUNNER = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)  # a call releases the GIL
-
-
-def _is_row_major(table: Any) -> bool:
-    if not sparse.issparse(table):
-        return table.strides[1] == table.itemsize or table.shape[1] == 1
-    return (
-        table.format == "csr"
-        and all(array.flags.c_contiguous for array in (table.data, table.indptr, table.indices))
-        and table.indptr.dtype == table.indices.dtype
-        and table.has_sorted_indices
-    )
 
 
 class CPUWorkspace:
@@ -51,6 +41,8 @@ class CPUWorkspace:
     n_jobs : int or None
         The most threads to use, in joblib's convention, except that None takes the usable cores.
     """
+
+    block_rows = 480  # whole register tiles for any small number of threads
 
     def __init__(self, dtype: Any, sizes: Mapping[str, int], n_jobs: int | None = None) -> None:
         self.dtype, self.sizes, self._n_jobs = np.dtype(dtype), sizes, n_jobs
@@ -73,8 +65,7 @@ class CPUWorkspace:
         return CPURoutine(self, plan, batch_size, per_step)
 
     def bind(self, name: str, table: Any) -> None:
-        if table.ndim != 2 or table.dtype != self.dtype or not _is_row_major(table):
-            raise ValueError(f"table {name} must be row-major or sorted CSR, of type {self.dtype}")
+        check_table(name, table, self.dtype)
         if sparse.issparse(table):
             data, indptr, indices = (
                 a.ctypes.data for a in (table.data, table.indptr, table.indices)
@@ -121,11 +112,10 @@ class CPURoutine:
         # The inputs lie apart, so that a view of one does not keep the rest alive.
         self._places = self._allocate([b for b in plan.buffers if b.kind == "input"])
         self._places |= self._allocate([b for b in plan.buffers if b.kind != "input"])
-        self._table_widths = {name: (op, self._sizes[axis]) for name, op, axis in plan.tables}
-        self._sparse = plan.sparse
+        self._plan = plan
         self._describe(plan)
 
-        self._work = sum(layout.work(call, self._sizes) for call in plan.calls)
+        self._work = plan.multiply_adds(self._sizes)
         worthwhile = min(self._work // _WORK_PER_THREAD, batch_size + self._work // _WORK_PER_RUN)
         most = min(worthwhile, workspace.n_threads) if worthwhile > 1 else 1
         self._pace = Pace(most, self._work)
@@ -214,7 +204,7 @@ class CPURoutine:
         meanwhile: Callable[[], None] | None = None,
     ) -> None:
         rows = np.ascontiguousarray(rows, np.int64)
-        self._check(rows)
+        check_rows(self._plan, self._workspace.tables, self._sizes, rows)
         done, n_steps = 0, -(-len(rows) // self._batch_size)
         while done < n_steps:
             n_threads, most = self._pace.choose()
@@ -234,17 +224,6 @@ class CPURoutine:
             )
             self._pace.record(n, time.perf_counter() - started)
             done += n
-
-    def _check(self, rows: NDArray[np.int64]) -> None:
-        """Kernels use raw addresses, so make sure of every one that they will compute."""
-        last = int(rows.view(np.uint64).max(initial=0))  # a negative row shows as a huge one
-        for name, (op, width) in self._table_widths.items():
-            table = self._workspace.tables[name]
-            if sparse.issparse(table) != (name in self._sparse):
-                raise ValueError(f"table {name} must be sparse if, and only if, the plan says so")
-            n_rows, n_columns = table.shape
-            if n_columns != width or n_rows < (len(rows) if op == "emit" else last + 1):
-                raise ValueError(f"table {name} has the wrong shape, {(n_rows, n_columns)}")
 
     def _help(self, job: int, thread: int, memory: NDArray[np.uint8]) -> None:
         """Join a job. Passing its `memory` keeps that alive until this thread has left."""

@@ -27,7 +27,6 @@ from nbmlp.backends.cpu.kernels.lanes import (
     vector_code,
 )
 from nbmlp.graph.formulas import WRITES, Formula
-from nbmlp.graph.nodes import FOLDS
 
 Values = dict[int, Lanes]  # by the position of the instruction
 
@@ -77,43 +76,21 @@ class _Emitter:
         }
 
     def emit(self) -> None:
-        stages, positions = self.formula.stages(), range(len(self.instructions))
-        writes = [i for i in positions if self.instructions[i].op in WRITES]
-        folds = [i for i in positions if self.instructions[i].op in FOLDS]
-        swept = [i for i in writes if self.is_inner(i)]
-        last = max([stages[i] for i in swept] + [stages[i] - 1 for i in folds], default=-1)
-
+        formula, (start, stop) = self.formula, self.bounds[self.formula.outer]
         self.uniform: Values = {}
-        start, stop = self.bounds[self.formula.outer]
-        scalars = [i for i in positions if not (any(self.instructions[i].varies) or stages[i])]
-        self.evaluate([i for i in scalars if i not in writes], self.uniform, start, start)
+        scalars = [
+            i
+            for i, stage in enumerate(formula.stages())
+            if not (stage or any(self.instructions[i].varies) or self.instructions[i].op in WRITES)
+        ]
+        self.evaluate(scalars, self.uniform, start, start)
+        sweep = self.sweep_down if formula.outer else self.sweep_across
         with loop(start, stop, self.vector.count) as base:
             values = dict(self.uniform)
-            for stage in range(last + 1):
-                jobs = [i for i in folds if stages[i] == stage + 1] + swept * (stage == last)
-                sweep = self.sweep_down if self.formula.outer else self.sweep_across
-                self.evaluate(
-                    [i for i in self.inputs(jobs) if not self.is_inner(i)], values, base, base
-                )
+            for jobs in formula.sweeps():
+                self.evaluate(formula.outer_inputs(jobs), values, base, base)
                 values |= sweep(jobs, values, base)
-            self.finish(writes, values, base, self.vector.first(stop - base))
-
-    def is_inner(self, i: int) -> bool:
-        return self.instructions[i].varies[1 - self.formula.outer]
-
-    def arguments(self, jobs: Iterable[int]) -> list[int]:
-        return [self.instructions[i].args[0] for i in jobs]
-
-    def needed(self, roots: Iterable[int], follow: Callable[[int], bool]) -> list[int]:
-        """List the roots and their ancestors in order, going only through those to `follow`."""
-        found = set(roots)
-        for i in reversed(range(len(self.instructions))):
-            if i in found and follow(i):
-                found.update(self.instructions[i].args)
-        return sorted(found)
-
-    def inputs(self, jobs: list[int]) -> list[int]:
-        return self.needed(self.arguments(jobs), self.is_inner)
+            self.finish(values, base, self.vector.first(stop - base))
 
     def address(self, i: int, row: Lanes, column: Lanes) -> Lanes:
         _, _, varies, operand = self.instructions[i]
@@ -124,7 +101,7 @@ class _Emitter:
 
     def evaluate(self, roots: Iterable[int], values: Values, row: Lanes, column: Lanes) -> None:
         """Add the roots, and whatever they need, to `values`."""
-        for i in self.needed(roots, lambda i: i not in values):
+        for i in self.formula.needed(roots, lambda i: i not in values):
             if i in values:
                 continue
             op, args, varies, detail = self.instructions[i]
@@ -161,8 +138,8 @@ class _Emitter:
     ) -> None:
         """Do a sweep's jobs for one vector of one row."""
         values = dict(values)
-        self.evaluate(self.arguments(jobs), values, row, column)
-        for i, argument in zip(jobs, self.arguments(jobs), strict=True):
+        self.evaluate(self.formula.arguments(jobs), values, row, column)
+        for i, argument in zip(jobs, self.formula.arguments(jobs), strict=True):
             value = values[argument]
             if i not in totals:
                 self.address(i, row, column).store(value)
@@ -182,7 +159,7 @@ class _Emitter:
     def sweep_across(self, jobs: list[int], values: Values, top: Lanes) -> Values:
         """Go along each of a vector's worth of rows, and return the folds' results."""
         vector, bottom = self.vector, self.bounds[0][1]
-        per_row = [i for i in self.inputs(jobs) if not (self.is_inner(i) or i in self.uniform)]
+        per_row = [i for i in self.formula.outer_inputs(jobs) if i not in self.uniform]
         spilled = {i: self.stack(1) for i in per_row}
         for i, address in spilled.items():
             address.store(values[i])
@@ -209,11 +186,11 @@ class _Emitter:
             ]
         return rows[0]
 
-    def finish(self, writes: list[int], values: Values, base: Lanes, mine: Lanes) -> None:
+    def finish(self, values: Values, base: Lanes, mine: Lanes) -> None:
         """Write what varies along the outer axis. Lanes beyond `mine` belong to another part."""
-        outer = [i for i in writes if not self.is_inner(i)]
-        self.evaluate(self.arguments(outer), values, base, base)
-        for i in writes:
+        outer = self.formula.outer_writes()
+        self.evaluate(self.formula.arguments(outer), values, base, base)
+        for i in self.formula.writes():
             op, args, _, operand = self.instructions[i]
             if op == "tally":
                 value = values[args[0] if i in outer else i].convert("fpext", ir.DoubleType())

@@ -16,7 +16,7 @@ from llvmlite import ir
 from scipy import special
 
 from nbmlp.backends.cpu.kernels.lanes import INT32, Lanes, Variable, call, loop, select
-from nbmlp.graph.operations import DRAW_BITS, hash_words
+from nbmlp.graph.operations import DRAW_BITS, mix
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068001")
@@ -192,7 +192,8 @@ def erf(x: Lanes) -> Lanes:
 
 def draw(*counters: Lanes) -> Lanes:
     words = [counter.convert("fptosi", INT32) for counter in counters]
-    return (counters[0].with_number(hash_words(words, words[0].like)) + 0.5) * 2.0**-DRAW_BITS
+    bits = functools.reduce(mix, words, words[0].like(0)) >> (32 - DRAW_BITS)
+    return (counters[0].with_number(bits) + 0.5) * 2.0**-DRAW_BITS
 
 
 def _keeping_zero(function: Callable[[Lanes], Lanes]) -> Callable[[Lanes], Lanes]:

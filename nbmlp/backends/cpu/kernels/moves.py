@@ -18,6 +18,7 @@ from nbmlp.backends.cpu.kernels.memory import (
     table_at,
 )
 from nbmlp.backends.cpu.target import CACHE_LINE
+from nbmlp.graph.operations import row_number
 
 Head = Callable[[int, int, int, int], None]
 
@@ -67,11 +68,7 @@ def build_emit(vector: Vector) -> Head:
     return emit
 
 
-@subroutine
-def _row_number(value: float, n_rows: int) -> int:
-    """Read a float as a row number, as NumPy would. One out of range, or NaN, is clipped."""
-    row = value + n_rows if value < 0 else value
-    return int(min(row, n_rows - 1)) if row > 0 else 0
+_row_number = subroutine(row_number)
 
 
 def build_gather(vector: Vector) -> Head:

@@ -1,0 +1,1 @@
+"""The CUDA back end. Nothing here is imported until a model asks for a GPU."""

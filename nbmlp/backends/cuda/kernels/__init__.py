@@ -1,0 +1,1 @@
+"""The CUDA kernel, as device functions that are built from a `Dialect` for one recipe."""

@@ -1,0 +1,76 @@
+"""A GPU's workspace: see `nbmlp.backends.interface` for its contract."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nbmlp.backends.cuda.arrays import DeviceArray
+from nbmlp.backends.cuda.device import Device
+from nbmlp.backends.cuda.memory import Matrix, Table
+from nbmlp.backends.cuda.routines import choose_routine
+from nbmlp.backends.interface import DeviceError, Routine
+from nbmlp.backends.tables import check_table
+from nbmlp.graph.calls import Plan
+
+_TENSOR_CORES = 8, 0  # the first compute capability with TF32 and bfloat16
+
+
+class CUDAWorkspace:
+    """Inputs and data tables that stay on a device, and a stream of work there.
+
+    Parameters
+    ----------
+    device : Device
+    dtype : dtype
+        float32 or float64.
+    sizes : mapping
+        The length of each axis but the batch's.
+    precision : {"full", "tf32", "bfloat16"}
+        The least precision that a large product may give its float32 factors.
+    """
+
+    block_rows = 4096
+
+    def __init__(
+        self, device: Device, dtype: Any, sizes: Mapping[str, int], precision: str = "full"
+    ) -> None:
+        if precision != "full" and device.compute_capability < _TENSOR_CORES:
+            raise DeviceError(
+                f"precision={precision!r} needs compute capability 8.0, which the {device.name} "
+                "does not have. Use precision='full'."
+            )
+        self.device, self.dtype, self.sizes = device, np.dtype(dtype), sizes
+        self.precision = self.dtype.name if precision == "full" else precision
+        self.stream = device.open_stream()
+        self.inputs: dict[str, Matrix] = {}
+        self.tables: dict[str, Any] = {}
+        self._on_device: dict[str, Table] = {}
+
+    def load(self, plan: Plan, batch_size: int, per_step: Collection[str] = ()) -> Routine:
+        return choose_routine(self, plan, batch_size, per_step)
+
+    def bind(self, name: str, table: Any) -> None:
+        if not isinstance(table, DeviceArray):
+            check_table(name, table, self.dtype)
+        self.tables[name] = table
+        self.table(name).forget()
+
+    def table(self, name: str) -> Table:
+        if name not in self._on_device:
+            self._on_device[name] = Table(self.device, self.stream)
+        return self._on_device[name]
+
+    def write(self, values: Mapping[str, ArrayLike]) -> None:
+        for name, value in values.items():
+            if name in self.inputs:
+                self.inputs[name].write(self.stream, value)
+
+    def read(self, name: str, copy: bool = True) -> NDArray[Any]:
+        return self.inputs[name].read(self.stream)
+
+    def close(self) -> None:
+        self.stream.close()
+        self.tables.clear()
+        self._on_device.clear()

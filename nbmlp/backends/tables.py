@@ -1,0 +1,40 @@
+"""Kernels use raw addresses, so every back end makes sure of each one that they will compute."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nbmlp.graph.calls import Plan
+
+
+def check_table(name: str, table: Any, dtype: np.dtype[Any]) -> None:
+    """Refuse a host array that is not in the form that kernels read."""
+    if table.ndim != 2 or table.dtype != dtype or not _is_row_major(table):
+        raise ValueError(f"table {name} must be row-major or sorted CSR, of type {dtype}")
+
+
+def _is_row_major(table: Any) -> bool:
+    if not sparse.issparse(table):
+        return table.strides[1] == table.itemsize or table.shape[1] == 1
+    return (
+        table.format == "csr"
+        and all(array.flags.c_contiguous for array in (table.data, table.indptr, table.indices))
+        and table.indptr.dtype == table.indices.dtype
+        and table.has_sorted_indices
+    )
+
+
+def check_rows(
+    plan: Plan, tables: Mapping[str, Any], sizes: Mapping[str, int], rows: NDArray[np.int64]
+) -> None:
+    """Refuse tables that do not suit a plan, or that lack some of the rows."""
+    last = int(rows.view(np.uint64).max(initial=0))  # a negative row shows as a huge one
+    for name, op, axis in plan.tables:
+        if sparse.issparse(tables[name]) != (name in plan.sparse):
+            raise ValueError(f"table {name} must be sparse if, and only if, the plan says so")
+        n_rows, n_columns = tables[name].shape
+        if n_columns != sizes[axis] or n_rows < (len(rows) if op == "emit" else last + 1):
+            raise ValueError(f"table {name} has the wrong shape, {(n_rows, n_columns)}")

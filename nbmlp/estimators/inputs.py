@@ -1,0 +1,69 @@
+"""Checking X and y, with scikit-learn's own rules, wherever they lie."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_regressor
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import validate_data
+
+from nbmlp.backends.placement import Placement
+from nbmlp.training import device_input, tables
+
+_SPARSE_FORMATS = "csr", "csc"
+
+
+def _validate(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:
+    tables.check_structure(X, "X")
+    with np.errstate(over="ignore", invalid="ignore"):  # the check sums X before looking closer
+        return validate_data(estimator, X, *y, accept_sparse=_SPARSE_FORMATS, **options)
+
+
+def for_training(
+    estimator: Any, X: Any, y: Any, dtype: Any, placement: Placement, reset: bool
+) -> tuple[Any, Any]:
+    """Return X as a table of `dtype`, or if that is None of its own float type, and a checked y."""
+    resident, y = device_input.on_device(X, "X", placement), device_input.to_host(y, "y", placement)
+    tables.check_structure(y, "y")
+    X, y = _validate(
+        estimator,
+        device_input.stand_in(resident) if resident else X,
+        y,
+        reset=reset,
+        dtype=(dtype or np.float64, np.float64, np.float32),
+        ensure_all_finite=not resident,
+        multi_output=True,
+        y_numeric=is_regressor(estimator),
+    )
+    is_column = y.ndim == 1 or y.shape[1] == 1
+    if sparse.issparse(y) and (is_column or is_regressor(estimator)):
+        y = y.toarray()  # only a multilabel y needs to be remembered as sparse
+    if y.ndim == 2 and is_column:
+        y = column_or_1d(y, warn=True)
+    if resident:
+        return device_input.checked(resident, dtype, placement), y
+    return tables.as_table(X, dtype or X.dtype), y
+
+
+def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:
+    """Return a checked X. One on a GPU will be read as `dtype`."""
+    if _is_small_and_plain(estimator, X):
+        return X
+    resident = device_input.on_device(X, "X", placement)
+    if resident is None:
+        return _validate(estimator, X, reset=False)
+    _validate(estimator, device_input.stand_in(resident), reset=False, ensure_all_finite=False)
+    return device_input.checked(resident, dtype, placement)
+
+
+def _is_small_and_plain(estimator: Any, X: Any) -> bool:
+    """Recognise an array that scikit-learn would take longer to check than to predict from."""
+    return (
+        type(X) is np.ndarray
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and 0 < X.size < 2**16
+        and X.dtype in (np.float32, np.float64)
+        and not hasattr(estimator, "feature_names_in_")
+        and bool(np.isfinite(X).all())
+    )

@@ -1,0 +1,59 @@
+"""Input that is already on a GPU: anything with ``__cuda_array_interface__``."""
+
+import contextlib
+import functools
+from typing import Any
+
+import numpy as np
+
+from nbmlp.backends.cuda.arrays import DeviceArray
+from nbmlp.backends.cuda.device import get_device
+from nbmlp.backends.placement import Placement
+from nbmlp.graph.calls import Plan
+from nbmlp.graph.nodes import BATCH, Graph
+from nbmlp.graph.planning import plan
+from nbmlp.graph.symbols import Symbol
+
+
+def on_device(values: Any, name: str, placement: Placement) -> DeviceArray | None:
+    """Describe an array that is on a GPU. Any other input gives None."""
+    if not hasattr(values, "__cuda_array_interface__"):
+        return None
+    if placement.gpu is None:
+        raise ValueError(
+            f"{name} is on a GPU, but device='cpu'. Set device='cuda', or copy it over."
+        )
+    return DeviceArray.of(values)
+
+
+def to_host(values: Any, name: str, placement: Placement) -> Any:
+    """Copy targets or weights from a GPU, because the host checks, encodes and splits them."""
+    array = on_device(values, name, placement)
+    return array.to_host(get_device(placement.gpu or 0)) if array else values
+
+
+def stand_in(X: DeviceArray) -> Any:
+    """Make a host array of the same shape that takes no memory, for scikit-learn to check."""
+    return np.broadcast_to(np.float32(0), X.shape)
+
+
+@functools.cache
+def _counting_plan() -> Plan:
+    graph = Graph()
+    x = Symbol(graph, graph.node("batch", (), (BATCH, "features"), "X"))
+    is_bad: Any = np.logical_not(np.isfinite(x))
+    return plan(graph, {}, tallies=[is_bad.node])
+
+
+def checked(X: DeviceArray, dtype: Any, placement: Placement) -> DeviceArray:
+    """Make sure, where it lies, that every element of `X` is finite as `dtype`."""
+    X, (n_rows, n_features) = X.read_as(dtype), X.shape
+    with contextlib.closing(
+        placement.open(dtype, Graph().sizes | {"features": n_features})
+    ) as workspace:
+        routine = workspace.load(_counting_plan(), min(n_rows, workspace.block_rows))
+        workspace.bind("X", X)
+        routine.run(np.arange(n_rows))
+        if routine.take_tally():
+            raise ValueError(f"Input X contains NaN, infinity or a value too large for {X.dtype}.")
+    return X
