@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,32 +11,43 @@ from tqdm import tqdm
 from benchmarks import startup
 from benchmarks.peers import PEERS
 from benchmarks.report import Report
-from benchmarks.shapes import SHAPES, named_shape
+from benchmarks.shapes import GPU_PRECISIONS, SHAPES, parse_shape, standard_shapes
+from nbmlp import DeviceError
+from nbmlp.backends.placement import PRECISIONS
 from nbmlp.benchmark import options
 from nbmlp.benchmark.contestants import CONTESTANTS
-from nbmlp.benchmark.job import DTYPES, Job
+from nbmlp.benchmark.job import DTYPES, Job, Shape
 from nbmlp.benchmark.timing import run_race, start_workers
-from nbmlp.benchmark.worker import ContestantError
+from nbmlp.benchmark.worker import ContestantDeviceError, ContestantError, Worker
+
+_RESULTS = Path(__file__).parent / "results"
+_TRIAL_SHAPE = Shape((4, 4, 3), batch_size=4, steps_per_epoch=2, epochs=1)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the benchmarks. Return 0, 1 if a contestant failed, or 130 after Ctrl-C."""
+    """Run the benchmarks. Return 0, 1 if a contestant or the GPU failed, or 130 after Ctrl-C."""
     parser = _make_parser()
     arguments = parser.parse_args(argv)
     try:
         jobs = _chosen_jobs(arguments)
-        report = Report(options.chosen_threads(arguments), arguments.repeats)
-        arguments.output.mkdir(parents=True, exist_ok=True)
-    except (ValueError, OSError) as error:
+        threads = options.chosen_threads(arguments)
+        report = Report(threads, arguments.repeats, options.chosen_gpu_name(arguments))
+        output = arguments.output or (_RESULTS if report.gpu is None else _RESULTS / "cuda")
+        output.mkdir(parents=True, exist_ok=True)
+    except DeviceError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (ValueError, OSError, argparse.ArgumentTypeError) as error:
         parser.error(str(error))
     try:
-        _measure_fits(report, jobs, _installed_contestants(report, arguments.peers))
-        if arguments.startup:
+        contestants = _installed_contestants(report, arguments.peers, arguments.device)
+        _measure_fits(report, jobs, contestants, arguments.device)
+        if arguments.startup and report.gpu is None:
             _measure_startup(report)
     except KeyboardInterrupt:
         return 130
     print(report.to_text(), end="\n\n")
-    _save(report, arguments.output)
+    _save(report, output)
     for failure in report.failures:
         print(f"error: {failure}", file=sys.stderr)
     return 1 if report.failures else 0
@@ -46,58 +57,106 @@ def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks", description="Time nbmlp beside scikit-learn, JAX and PyTorch."
     )
+    options.add_device_argument(parser)
     parser.add_argument(
         "--shapes",
         nargs="*",
-        type=named_shape,
-        default=list(SHAPES.items()),
         metavar="SHAPE",
-        help=f"any of {', '.join(SHAPES)} (default: all), or LAYERS[:BATCH] such as 54,256,7:128",
+        help=f"any of {', '.join(SHAPES)} and, on a GPU, large (default: all), "
+        "or LAYERS[:BATCH] such as 54,256,7:128",
     )
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: all")
-    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES, help="default: both")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: all for the device")
+    parser.add_argument(
+        "--dtypes", nargs="+", choices=DTYPES, help="default: both, or float32 on a GPU"
+    )
+    parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        help="of nbmlp's float32 products on a GPU (default: tf32 on wide, tf32 and bfloat16 on "
+        "large, otherwise full)",
+    )
     options.add_timing_arguments(parser, repeats=3)
     parser.add_argument(
-        "--no-startup", dest="startup", action="store_false", help="leave out the start-up times"
+        "--no-startup",
+        dest="startup",
+        action="store_false",
+        help="leave out the start-up times, as a run on a GPU always does",
     )
     parser.add_argument(
         "--output",
         type=Path,
-        default=Path(__file__).parent / "results",
         metavar="FOLDER",
-        help="where to write results.json and results.png (default: benchmarks/results)",
+        help="where to write results.json and results.png (default: benchmarks/results, or "
+        "benchmarks/results/cuda for a GPU)",
     )
     return parser
 
 
 def _chosen_jobs(arguments: argparse.Namespace) -> list[tuple[str, Job]]:
-    return [
-        (name, Job(options.with_chosen_length(shape, arguments), dtype))
-        for dtype in dict.fromkeys(arguments.dtypes)
-        for name, shape in dict(arguments.shapes).items()
-    ]
+    on_gpu = arguments.device != "cpu"
+    names = standard_shapes(on_gpu) if arguments.shapes is None else arguments.shapes
+    jobs = []
+    for dtype in dict.fromkeys(arguments.dtypes or (["float32"] if on_gpu else DTYPES)):
+        usual = GPU_PRECISIONS if on_gpu and dtype == "float32" else {}
+        for name in dict.fromkeys(names):
+            shape = options.with_chosen_length(parse_shape(name, on_gpu), arguments)
+            for precision in dict.fromkeys(arguments.precisions or usual.get(name, ["full"])):
+                label = name if precision == "full" else f"{name}/{precision}"
+                jobs.append(
+                    (label, Job(shape, dtype, device=arguments.device, precision=precision))
+                )
+    return jobs
 
 
-def _installed_contestants(report: Report, peers: Sequence[str]) -> dict[str, str]:
+def _installed_contestants(
+    report: Report, peers: Sequence[str] | None, device: str
+) -> dict[str, str]:
     contestants = {"nbmlp": CONTESTANTS["nbmlp"]}
-    for name in peers:
-        if missing := PEERS[name].missing_packages():
-            report.skipped.append(f"{name} (not installed: {', '.join(missing)})")
-            print(f"Skipping {report.skipped[-1]}")
+    for name in peers or [name for name, peer in PEERS.items() if peer.runs_on(device)]:
+        if not PEERS[name].runs_on(device):
+            _skip(report, name, f"does not run on {device}")
+        elif missing := PEERS[name].missing_packages():
+            _skip(report, name, f"not installed: {', '.join(missing)}")
         else:
             contestants[name] = PEERS[name].contestant
     return contestants
 
 
-def _measure_fits(report: Report, jobs: list[tuple[str, Job]], contestants: dict[str, str]) -> None:
-    turns = len(jobs) * len(contestants) * (report.repeats + 1)
-    with (
-        start_workers(contestants, report.threads) as workers,
-        tqdm(total=turns, unit="fit", leave=False) as progress,
-    ):
-        for name, job in jobs:
-            progress.set_description(f"{name}, {job.dtype}")
-            report.add(name, run_race(job, workers, report.repeats, progress.update))
+def _able_workers(report: Report, workers: Mapping[str, Worker], device: str) -> dict[str, Worker]:
+    """Leave out each peer that was installed without support for `device`."""
+    able = dict(workers)
+    for name in filter(PEERS.__contains__, workers):
+        try:
+            workers[name].fit(Job(_TRIAL_SHAPE, device=device))
+        except ContestantDeviceError as error:
+            _skip(report, name, str(error))
+            del able[name]
+        except ContestantError:
+            pass  # Any other fault is a failure, which the races will report.
+    return able
+
+
+def _skip(report: Report, name: str, reason: str) -> None:
+    report.skipped.append(f"{name} ({reason})")
+    print(f"Skipping {report.skipped[-1]}")
+
+
+def _measure_fits(
+    report: Report, jobs: list[tuple[str, Job]], contestants: dict[str, str], device: str
+) -> None:
+    with start_workers(contestants, report.threads) as workers:
+        if report.gpu is not None:
+            workers = _able_workers(report, workers, device)
+            report.timed_once = [
+                name for name, peer in PEERS.items() if peer.slow_on_gpu and name in workers
+            ]
+        turns = len(jobs) * len(workers) * (report.repeats + 1)
+        with tqdm(total=turns, unit="fit", leave=False) as progress:
+            for name, job in jobs:
+                progress.set_description(f"{name}, {job.dtype}")
+                race = run_race(job, workers, report.repeats, progress.update, report.timed_once)
+                report.add(name, race)
 
 
 def _measure_startup(report: Report) -> None:

@@ -9,7 +9,7 @@ import joblib
 
 from benchmarks.peers import PEERS
 
-_PACKAGES = ("nbmlp", "numba", "llvmlite", "numpy", "scipy", "scikit-learn")
+_PACKAGES = ("nbmlp", "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "numba-cuda")
 
 
 def describe_machine() -> dict[str, object]:

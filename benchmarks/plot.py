@@ -11,7 +11,13 @@ from benchmarks.report import Report
 from nbmlp.benchmark.timing import Race
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
-_COLORS = {"nbmlp": "#0072B2", "scikit-learn": "#E69F00", "jax": "#009E73", "pytorch": "#CC79A7"}
+_COLORS = {
+    "nbmlp": "#0072B2",
+    "scikit-learn": "#E69F00",
+    "jax": "#009E73",
+    "pytorch": "#CC79A7",
+    "pytorch-graph": "#D55E00",
+}
 
 
 def save_plot(report: Report, path: Path) -> None:
@@ -21,20 +27,39 @@ def save_plot(report: Report, path: Path) -> None:
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(ncols=len(report.races), sharex=True, squeeze=False)[0]
     for axes, (dtype, races) in zip(panels, report.races.items(), strict=True):
+        if report.gpu is not None:  # Eager PyTorch's bars would otherwise dwarf the rest.
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
         _draw_panel(axes, races)
-        means = [f"{name} {mean:.1f}x" for name, mean in report.geometric_means(dtype).items()]
-        axes.set_title(f"{dtype}\ngeometric means: {', '.join(means)}", fontsize="medium")
+        axes.set_title(_panel_title(report, dtype), fontsize="medium")
     bars = {
         name: bar
         for axes in panels
         for bar, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(bars.values(), bars, loc="outside lower center", ncols=len(bars), frameon=False)
-    figure.suptitle(
-        f"Whole fits on {processor_name()}, threads: {report.threads}\n"
-        f"python -m benchmarks --repeats {report.repeats}: bars are medians, whiskers the range"
-    )
+    figure.suptitle(_title(report))
     figure.savefig(path, dpi=130)
+
+
+def _title(report: Report) -> str:
+    hardware, options = f"{processor_name()}, threads: {report.threads}", ""
+    if report.gpu is not None:
+        hardware, options = f"{report.gpu}, transfers included, peers in TF32", " --device cuda"
+    return (
+        f"Whole fits on {hardware}\npython -m benchmarks{options} --repeats {report.repeats}: "
+        "bars are medians, whiskers the range"
+    )
+
+
+def _panel_title(report: Report, dtype: str) -> str:
+    means = [f"{name} {mean:.1f}x" for name, mean in report.geometric_means(dtype).items()]
+    if report.gpu is None:
+        return f"{dtype}\ngeometric means: {', '.join(means)}"
+    if not means:
+        return dtype
+    shapes = ", ".join(report.averaged_shapes(dtype))
+    return f"{dtype}, geometric means over {shapes}:\n{', '.join(means)}"
 
 
 def _draw_panel(axes: Axes, races: dict[str, Race]) -> None:

@@ -1,6 +1,8 @@
 """The standard shapes, and the command-line form of any other."""
 
 import argparse
+import math
+from dataclasses import replace
 
 from nbmlp.benchmark.job import DEFAULT_BATCH_SIZE, Shape
 from nbmlp.benchmark.options import layer_sizes, positive_integer
@@ -16,16 +18,46 @@ SHAPES = {
     "wide": Shape((784, 1024, 1024, 10), batch_size=512, steps_per_epoch=10, epochs=3),
 }
 
+# A GPU's fit is long, so that the transfers, which are timed too, weigh as they do in practice.
+GPU_STEPS = 10_000
 
-def named_shape(text: str) -> tuple[str, Shape]:
+
+def _lengthened(shape: Shape, steps_per_epoch: int) -> Shape:
+    epochs = math.ceil(GPU_STEPS / steps_per_epoch)
+    return replace(shape, steps_per_epoch=steps_per_epoch, epochs=epochs)
+
+
+GPU_SHAPES = {
+    "small": _lengthened(SHAPES["small"], steps_per_epoch=1000),
+    "default": _lengthened(SHAPES["default"], steps_per_epoch=500),
+    "deep": _lengthened(SHAPES["deep"], steps_per_epoch=250),
+    "mnist": _lengthened(SHAPES["mnist"], steps_per_epoch=200),
+    "mnist2": _lengthened(SHAPES["mnist2"], steps_per_epoch=200),
+    "wide": _lengthened(SHAPES["wide"], steps_per_epoch=100),
+    "large": Shape((1024, 4096, 4096, 10), batch_size=4096, steps_per_epoch=10, epochs=50),
+}
+# Products take most of these shapes' time, so nbmlp is given tensor cores, as its peers always are.
+GPU_PRECISIONS = {"wide": ("tf32",), "large": ("tf32", "bfloat16")}
+# The others, where launching kernels takes most of a framework's time, make the geometric mean.
+GPU_AVERAGED = tuple(name for name in GPU_SHAPES if name not in GPU_PRECISIONS)
+
+
+def standard_shapes(on_gpu: bool) -> dict[str, Shape]:
+    """Return the shapes that have names."""
+    return GPU_SHAPES if on_gpu else SHAPES
+
+
+def parse_shape(text: str, on_gpu: bool) -> Shape:
     """Parse a standard shape's name, or ``LAYERS[:BATCH]`` such as ``54,256,7:128``."""
-    if text in SHAPES:
-        return text, SHAPES[text]
+    standard = standard_shapes(on_gpu)
+    if text in standard:
+        return standard[text]
     if "," not in text:
         raise argparse.ArgumentTypeError(
-            f"expected {', '.join(SHAPES)}, or layers and a batch size such as 54,256,7:128, "
+            f"expected {', '.join(standard)}, or layers and a batch size such as 54,256,7:128, "
             f"not {text!r}"
         )
     layers, colon, batch = text.partition(":")
     batch_size = positive_integer(batch) if colon else DEFAULT_BATCH_SIZE
-    return text, Shape.sized_for_timing(layer_sizes(layers), batch_size)
+    shape = Shape.sized_for_timing(layer_sizes(layers), batch_size)
+    return _lengthened(shape, shape.steps_per_epoch) if on_gpu else shape

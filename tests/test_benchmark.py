@@ -4,13 +4,15 @@ import re
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from nbmlp import benchmark
-from nbmlp.benchmark import timing
-from nbmlp.benchmark.contestants import fit_scikit_learn, missing_from_scikit_learn
+from nbmlp import DeviceError, benchmark
+from nbmlp.benchmark import command, timing
+from nbmlp.benchmark.contestants import fit_nbmlp, fit_scikit_learn, missing_from_scikit_learn
 from nbmlp.benchmark.job import DTYPES, Job, Shape
 from nbmlp.benchmark.table import format_race
 from nbmlp.benchmark.timing import Race, run_race, start_workers
@@ -107,6 +109,12 @@ def test_a_failed_peer_drops_out_and_a_failed_reference_ends_the_race(failing, f
     assert list(race.fits) == finishers
 
 
+def test_a_slow_contestant_is_timed_once():
+    workers = {name: FakeWorker(name, []) for name in "ab"}
+    race = run_race(Job(TINY), workers, repeats=3, timed_once=["b"])
+    assert {name: len(fits) for name, fits in race.fits.items()} == {"a": 3, "b": 1}
+
+
 def test_table_gives_median_spread_loss_and_ratio():
     fits = {"a": [6e-6] * 3, "b": [12e-6, 18e-6, 30e-6]}
     race = Race(Job(TINY), "a", {name: [Fit(s, s, 0.25) for s in fits[name]] for name in fits})
@@ -119,6 +127,7 @@ def test_worker_is_a_separate_process_with_limited_threads(stand_in, monkeypatch
         "from threadpoolctl import threadpool_info\n"
         "print('noise', flush=True)\n"
         "assert not {'OPENBLAS_CORETYPE', 'OPENBLAS_L2_SIZE'} & set(os.environ)\n"
+        "assert os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'] == 'false'\n"
         "assert all(pool['num_threads'] == 1 for pool in threadpool_info())\n"
         "return [0, os.getpid()]"
     )
@@ -152,6 +161,9 @@ def test_worker_reports_a_failure_and_recovers(stand_in, body, message):
         ("--layers 54,25", "number of classes"),
         ("--repeats 0", "positive whole number"),
         ("--regularizer l1", "NAME=VALUE"),
+        ("--device gpu", "'cpu', 'cuda'"),
+        ("--precision tf32", "needs --device cuda"),
+        ("--device cuda --precision tf32 --dtype float64", "and float32"),
         ("--threads 100000", "there are only"),
     ],
 )
@@ -187,3 +199,33 @@ def test_command_reports_an_unknown_plugin_in_one_line(capfd):
     assert run_command("--activation rellu") == 1
     (line,) = capfd.readouterr().err.splitlines()
     assert "rellu" in line
+
+
+def test_cuda_job_reaches_the_estimator(monkeypatch):
+    monkeypatch.setattr("nbmlp.MLPClassifier", estimator := Mock())
+    fit_nbmlp(Job(TINY, device="cuda:1", precision="tf32"), None, None)
+    assert estimator.call_args.kwargs.items() >= {"device": "cuda:1", "precision": "tf32"}.items()
+
+
+def test_cuda_command_without_a_gpu_gives_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("nbmlp.benchmark.options.get_device", Mock(side_effect=DeviceError("none")))
+    assert run_command("--device cuda") == 1
+    assert capsys.readouterr() == ("", "error: none\n")
+
+
+def test_cuda_command_says_where_each_library_ran(monkeypatch, capsys, stand_in):
+    monkeypatch.setattr("nbmlp.benchmark.options.get_device", lambda _: SimpleNamespace(name="G1"))
+    monkeypatch.setitem(
+        command.CONTESTANTS, "nbmlp", stand_in("a", "return [1] * job.shape.epochs")
+    )
+    assert run_command("--device cuda --precision bfloat16") == 0
+    output = capsys.readouterr().out
+    assert "nbmlp ran on G1, transfers included. scikit-learn ran on the CPU." in output
+    assert "nbmlp's precision: bfloat16" in output
+
+
+@pytest.mark.gpu
+def test_cuda_command_trains_scikit_learns_model(capsys):
+    assert run_command("--device cuda --dtype float64") == 0
+    ours, theirs = re.findall(r"(\S+) +\S+x$", capsys.readouterr().out, re.MULTILINE)
+    assert float(ours) == pytest.approx(float(theirs), rel=1e-4)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.peers.preparation import prepare
+from benchmarks.peers.preparation import Prepared, prepare
+from nbmlp import DeviceError
 from nbmlp.benchmark.job import ALPHA, LEARNING_RATE, Job
 
 Layers = list[tuple[jax.Array, jax.Array]]
@@ -19,16 +20,34 @@ _OPTIMIZER = optax.adam(LEARNING_RATE)
 
 def fit(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
     """Train a new classifier and return each epoch's loss."""
-    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", job.dtype == "float64")
-    prepared = prepare(job, X, y)
+    # Arrays put on a named device would be committed to it, and the second epoch compiled anew.
+    with jax.default_device(_find_device(job)):
+        return train(prepare(job, X, y), run_ahead=job.gpu is not None)
+
+
+def train(prepared: Prepared, run_ahead: bool) -> list[float]:
+    """Return each epoch's loss. With `run_ahead`, shuffle while earlier epochs still train."""
     features, labels, layers = jax.device_put((prepared.X, prepared.labels, prepared.layers))
     state = layers, _OPTIMIZER.init(layers)
     losses = []
     for batches in prepared.epochs:
-        state, loss = _train_epoch(state, features, labels, batches)
-        losses.append(float(loss))
-    return losses
+        # The next shuffle overwrites `batches`, perhaps before JAX has read them.
+        state, loss = _train_epoch(
+            state, features, labels, batches.copy() if run_ahead else batches
+        )
+        losses.append(loss if run_ahead else float(loss))
+    return [float(loss) for loss in losses]
+
+
+def _find_device(job: Job) -> jax.Device:
+    if job.gpu is None:
+        jax.config.update("jax_platforms", "cpu")
+        return jax.devices("cpu")[0]
+    try:
+        return jax.devices("cuda")[job.gpu]
+    except (RuntimeError, IndexError) as error:
+        raise DeviceError(f"JAX {jax.__version__} cannot use {job.device}: {error}") from error
 
 
 @partial(jax.jit, donate_argnames="state")

@@ -3,6 +3,8 @@
 import argparse
 import sys
 
+from nbmlp.backends.interface import DeviceError
+from nbmlp.backends.placement import PRECISIONS
 from nbmlp.benchmark import options
 from nbmlp.benchmark.contestants import CONTESTANTS, missing_from_scikit_learn
 from nbmlp.benchmark.job import DEFAULT_BATCH_SIZE, DTYPES, TASKS, Job, Shape
@@ -28,6 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="rows in a step" + default,
     )
     parser.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="precision" + default)
+    options.add_device_argument(parser)
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, default="full", help="of products on a GPU" + default
+    )
     parser.add_argument("--task", choices=TASKS, default=TASKS[0], help="kind of target" + default)
     parser.add_argument("--activation", metavar="NAME", help="hidden activation (default: relu)")
     parser.add_argument("--loss", metavar="NAME", help="a regression loss needs --task regression")
@@ -54,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     Returns
     -------
     int
-        The exit status: 0, 1 if a contestant failed, 2 for bad options, or 130 after Ctrl-C.
+        The exit status: 0, 1 if a contestant failed or the GPU is missing, 2 for bad options, or
+        130 after Ctrl-C.
     """
     try:
         job, threads = _chosen_job(arguments), options.chosen_threads(arguments)
@@ -62,11 +69,17 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     try:
+        gpu = options.chosen_gpu_name(arguments)
         race = _race_with_progress(job, threads, arguments.repeats)
+    except DeviceError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     if race.fits:
         method = format_method(threads, arguments.repeats)
+        if gpu is not None:
+            method += f"\nnbmlp ran on {gpu}, transfers included. scikit-learn ran on the CPU."
         print(method, "", format_race(race), *_differences(job), sep="\n")
     for name, message in race.failures.items():
         print(f"error: {name} failed: {message}", file=sys.stderr)
@@ -91,7 +104,8 @@ def _chosen_job(arguments: argparse.Namespace) -> Job:
         "regularizers": dict(arguments.regularizer) or None,
     }
     given = {name: value for name, value in parts.items() if value is not None}
-    return Job(options.with_chosen_length(shape, arguments), arguments.dtype, arguments.task, given)
+    shape = options.with_chosen_length(shape, arguments)
+    return Job(shape, arguments.dtype, arguments.task, given, arguments.device, arguments.precision)
 
 
 def _race_with_progress(job: Job, threads: int, repeats: int) -> Race:

@@ -22,11 +22,12 @@ _SCIKIT_LEARN_LOSSES = {"classification": ("log_loss",), "regression": ("poisson
 
 def fit_nbmlp(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
     """Fit nbmlp's estimator, which takes its thread limit from the environment."""
-    return _fit_estimator("nbmlp", job, job.parts, X, y)
+    parts = job.parts | {"device": job.device, "precision": job.precision}
+    return _fit_estimator("nbmlp", job, parts, X, y)
 
 
 def fit_scikit_learn(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
-    """Fit scikit-learn's estimator, with its default in place of each part that it lacks."""
+    """Fit scikit-learn's estimator on the CPU, with its default for each part that it lacks."""
     missing = missing_from_scikit_learn(job)
     parts = {name: value for name, value in job.parts.items() if name not in missing}
     if job.task == "classification":

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from nbmlp.backends.placement import Placement
+
 SEED = 0
 LEARNING_RATE = 1e-3
 ALPHA = 1e-4
@@ -73,20 +75,37 @@ class Job:
     parts : dict
         The estimator's ``activation``, ``loss``, ``dropout`` and ``regularizers``, where they
         are not the defaults.
+    device : str
+        ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    precision : {"full", "tf32", "bfloat16"}
+        That of nbmlp's products. It does not apply to the other contestants.
     """
 
     shape: Shape
     dtype: str = "float32"
     task: str = "classification"
     parts: dict[str, object] = field(default_factory=dict)
+    device: str = "cpu"
+    precision: str = "full"
 
     def __post_init__(self) -> None:
+        if self.precision != "full" and (self.gpu is None or self.dtype != "float32"):
+            raise ValueError(f"the precision {self.precision} needs --device cuda and float32")
         n_classes = self.shape.layers[-1]
         if self.task == "classification" and not 2 <= n_classes <= self.shape.n_samples:
             raise ValueError(
                 "the last layer is the number of classes, which must be at least 2 and at most "
                 f"the number of rows ({self.shape.n_samples}), not {n_classes}"
             )
+
+    @property
+    def gpu(self) -> int | None:
+        """The GPU's number, or None for the CPU."""
+        return Placement.parse(self.device).gpu
+
+    def __str__(self) -> str:
+        precision = "" if self.gpu is None else f", nbmlp's precision: {self.precision}"
+        return f"{self.shape}, {self.dtype}{precision}"
 
     def make_data(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a learnable ``X`` and ``y``, the same in every process."""

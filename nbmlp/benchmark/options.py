@@ -3,6 +3,8 @@
 import argparse
 from dataclasses import replace
 
+from nbmlp.backends.cuda.device import get_device
+from nbmlp.backends.placement import Placement
 from nbmlp.benchmark.job import Shape
 
 
@@ -20,6 +22,28 @@ def layer_sizes(text: str) -> tuple[int, ...]:
             f"expected features, hidden widths and outputs, such as 54,256,7, not {text!r}"
         )
     return tuple(map(positive_integer, text.split(",")))
+
+
+def device_name(text: str) -> str:
+    """Check the form of a device's name, such as ``cuda:1``."""
+    try:
+        Placement.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    """Add the option for where to train."""
+    parser.add_argument(
+        "--device", type=device_name, default="cpu", help="cpu, cuda or cuda:N (default: cpu)"
+    )
+
+
+def chosen_gpu_name(arguments: argparse.Namespace) -> str | None:
+    """Return the model of ``--device``, or None for the CPU, or raise `DeviceError`."""
+    number = Placement.parse(arguments.device).gpu
+    return None if number is None else get_device(number).name
 
 
 def add_timing_arguments(parser: argparse.ArgumentParser, repeats: int) -> None:

@@ -29,7 +29,7 @@ def format_race(race: Race) -> str:
         times = race.step_times(name)
         median, loss = f"{statistics.median(times):,.1f}", f"{fits[-1].loss:#.5g}"
         rows.append([name, median, format_spread(times), loss, f"{race.ratio(name):.2f}x"])
-    return f"{race.job.shape}, {race.job.dtype}\n{format_table(rows)}"
+    return f"{race.job}\n{format_table(rows)}"
 
 
 def format_method(threads: int, repeats: int) -> str:

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -41,6 +41,11 @@ class Race:
         """Return a contestant's median time as a multiple of the reference's."""
         return median_ratio(self.step_times(name), self.step_times(self.reference))
 
+    def best_peer(self) -> str | None:
+        """Return the fastest finisher other than the reference, if there is one."""
+        peers = (name for name in self.fits if name != self.reference)
+        return min(peers, key=self.ratio, default=None)
+
 
 def median_ratio(times: Sequence[float], reference: Sequence[float]) -> float:
     """Return the median of `times` over the median of `reference`."""
@@ -62,6 +67,7 @@ def run_race(
     workers: Mapping[str, Worker],
     repeats: int,
     advance: Callable[[], object] = lambda: None,
+    timed_once: Collection[str] = (),
 ) -> Race:
     """Time `repeats` fits of each contestant, taking turns so that drift affects them alike.
 
@@ -76,6 +82,8 @@ def run_race(
     repeats : int
     advance : callable, optional
         Called after each of the ``(repeats + 1) * len(workers)`` turns.
+    timed_once : collection of str, optional
+        Contestants so slow that they sit out every timed round but the first.
 
     Returns
     -------
@@ -84,10 +92,11 @@ def run_race(
     race = Race(job, reference=next(iter(workers)))
     warm_up = replace(job, shape=replace(job.shape, epochs=1))
     fits: dict[str, list[Fit]] = {name: [] for name in workers}
-    for turn in [warm_up] + [job] * repeats:
+    for number, turn in enumerate([warm_up] + [job] * repeats):
         for name, worker in workers.items():
+            sits_out = number > 1 and name in timed_once
             try:
-                if name not in race.failures:
+                if name not in race.failures and not sits_out:
                     fits[name].append(worker.fit(turn))
                     time.sleep(PAUSE_SECONDS)
             except ContestantError as error:

@@ -9,6 +9,7 @@ import sys
 import time
 from typing import NamedTuple
 
+from nbmlp.backends.interface import DeviceError
 from nbmlp.benchmark.job import Job
 
 # Each library sizes its pool from one of these when it loads. XLA, under JAX, reads PJRT_NPROC.
@@ -23,10 +24,16 @@ _THREAD_LIMITS = (
 )
 # These override OpenBLAS's detection of the processor, which would handicap scikit-learn.
 _BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+# Contestants share the GPU, and JAX would otherwise take most of its memory when it starts.
+_SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 class ContestantError(Exception):
     """A contestant raised an exception, or its process died. The message is one line."""
+
+
+class ContestantDeviceError(ContestantError):
+    """A contestant raised `DeviceError`: it cannot use the job's device."""
 
 
 class Fit(NamedTuple):
@@ -44,7 +51,7 @@ def run_python(code: str, threads: int, **variables: str) -> subprocess.Popen[by
     input and output are pipes.
     """
     environment = {name: value for name, value in os.environ.items() if name not in _BLAS_OVERRIDES}
-    environment |= dict.fromkeys(_THREAD_LIMITS, str(threads))
+    environment |= dict.fromkeys(_THREAD_LIMITS, str(threads)) | _SHARED_GPU
     environment |= {"PYTHONPATH": os.pathsep.join(sys.path), **variables}
     return subprocess.Popen(
         [sys.executable, "-P", "-c", code],
@@ -85,10 +92,10 @@ class Worker:
             process.stdin.flush()
             reply = pickle.load(process.stdout)
         except (EOFError, OSError):
-            reply = f"its process died with exit status {process.wait()}"
-        if isinstance(reply, str):
+            reply = ContestantError(f"its process died with exit status {process.wait()}")
+        if isinstance(reply, ContestantError):
             self.close()
-            raise ContestantError(reply)
+            raise reply
         return reply
 
     def close(self) -> None:
@@ -100,18 +107,24 @@ class Worker:
 
 
 def serve() -> None:
-    """Answer each request on standard input with a `Fit` or an error message, until it closes."""
+    """Answer each request on standard input with a `Fit` or an error, until it closes."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A plugin's print must not enter a reply.
     with replies, contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             request = pickle.load(sys.stdin.buffer)
-            reply: Fit | str
+            reply: Fit | ContestantError
             try:
                 reply = _time_fit(*request)
+            except DeviceError as error:
+                reply = ContestantDeviceError(_one_line(str(error)))
             except Exception as error:
-                reply = " ".join(f"{type(error).__name__}: {error}".split())
+                reply = ContestantError(_one_line(f"{type(error).__name__}: {error}"))
             pickle.dump(reply, replies)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _time_fit(contestant: str, job: Job) -> Fit:

@@ -1,10 +1,16 @@
 import json
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from benchmarks import command, startup
 from benchmarks.peers import PEERS, Peer
+from benchmarks.report import Report
+from benchmarks.shapes import SHAPES
+from nbmlp import DeviceError
 from nbmlp.benchmark import timing
+from nbmlp.benchmark.worker import ContestantError
 
 QUICK = "--shapes 5,4,3:8 --dtypes float32 --steps-per-epoch 3 --epochs 2 --repeats 1 --no-startup"
 
@@ -54,6 +60,9 @@ def test_startup_runs_every_case_and_leaves_the_users_cache_alone(tmp_path, monk
         ("--shapes huge", "expected small, default"),
         ("--shapes 5,4,3:", "positive whole number"),
         ("--shapes 5,4,1", "number of classes"),
+        ("--shapes large", "expected small, default"),
+        ("--device cuda:x", "'cpu', 'cuda'"),
+        ("--precisions tf32", "needs --device cuda"),
         ("--peers keras", "invalid choice"),
     ],
 )
@@ -61,3 +70,66 @@ def test_bad_option_is_explained(run_suite, capsys, options, message):
     with pytest.raises(SystemExit, match="2"):
         run_suite(options)
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def chosen_jobs(options):
+    return command._chosen_jobs(command._make_parser().parse_args(options.split()))
+
+
+def test_default_jobs_are_every_shape_in_both_dtypes():
+    assert [(name, job.shape) for name, job in chosen_jobs("")] == 2 * list(SHAPES.items())
+
+
+def test_cuda_jobs_are_long_and_have_their_shapes_precision():
+    jobs = dict(chosen_jobs("--device cuda:1"))
+    assert list(jobs) == [*list(SHAPES)[:5], "wide/tf32", "large/tf32", "large/bfloat16"]
+    assert [job.precision for job in jobs.values()] == 5 * ["full"] + ["tf32", "tf32", "bfloat16"]
+    assert [job.shape.steps for job in jobs.values()] == 6 * [10_000] + 2 * [500]
+    assert {(job.dtype, job.gpu) for job in jobs.values()} == {("float32", 1)}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--shapes wide --precisions full bfloat16", ["wide", "wide/bfloat16"]),
+        ("--shapes wide --dtypes float64", ["wide"]),
+        ("--shapes 54,512,7:128", ["54,512,7:128"]),
+    ],
+)
+def test_cuda_jobs_follow_the_options(options, expected):
+    jobs = dict(chosen_jobs(f"--device cuda {options}"))
+    assert list(jobs) == expected
+    assert all(job.shape.steps >= 10_000 for job in jobs.values())
+
+
+def test_cuda_suite_without_a_gpu_gives_one_line(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr("nbmlp.benchmark.options.get_device", Mock(side_effect=DeviceError("none")))
+    assert command.main(["--device", "cuda", "--output", str(tmp_path / "results")]) == 1
+    assert capsys.readouterr() == ("", "error: none\n")
+    assert not (tmp_path / "results").exists()
+
+
+def test_cuda_suite_skips_peers_that_cannot_use_the_gpu(run_suite, monkeypatch, capsys, tmp_path):
+    (tmp_path / "stand_ins.py").write_text(
+        "from nbmlp import DeviceError\n"
+        "def able(job, X, y): return [job.gpu] * job.shape.epochs\n"
+        "def unable(job, X, y): raise DeviceError('built for the CPU')\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("nbmlp.benchmark.options.get_device", lambda _: SimpleNamespace(name="G1"))
+    monkeypatch.setitem(command.CONTESTANTS, "nbmlp", "stand_ins:able")
+    monkeypatch.setitem(PEERS, "jax", Peer("stand_ins:unable"))
+    monkeypatch.setitem(PEERS, "pytorch", Peer("stand_ins:able", slow_on_gpu=True))
+    status, record = run_suite("--device cuda:1 --repeats 2 --peers scikit-learn jax pytorch")
+    assert (status, record["gpu"]) == (0, "G1")
+    assert record["skipped"] == ["scikit-learn (does not run on cuda:1)", "jax (built for the CPU)"]
+    assert "Skipping jax (built for the CPU)" in capsys.readouterr().out
+    contestants = record["races"]["float32"]["5,4,3:8"]["contestants"]
+    losses = {name: [fit["loss"] for fit in entry["fits"]] for name, entry in contestants.items()}
+    assert losses == {"nbmlp": [1, 1], "pytorch": [1]}
+
+
+def test_cuda_suite_reports_a_broken_peer_instead_of_skipping_it():
+    report, workers = Report(1, 1), {"jax": Mock(fit=Mock(side_effect=ContestantError("broken")))}
+    assert command._able_workers(report, workers, "cuda") == workers
+    assert not report.skipped

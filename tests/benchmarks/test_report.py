@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.report import Report
-from benchmarks.shapes import SHAPES
+from benchmarks.shapes import GPU_SHAPES, SHAPES
 from nbmlp.benchmark.job import Job
 from nbmlp.benchmark.timing import Race
 from nbmlp.benchmark.worker import Fit
@@ -44,3 +44,45 @@ def test_plot_is_saved_despite_failures(report, tmp_path):
 
     save_plot(report, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def gpu_report():
+    report = Report(threads=1, repeats=1, gpu="G1", timed_once=["pytorch"])
+    for label, seconds in {
+        "small": (1, 2, 50, 4),
+        "deep": (1, 9, 50, 8),
+        "large/bfloat16": (2, 3, 10, 4),
+    }.items():
+        name, _, precision = label.partition("/")
+        job = Job(GPU_SHAPES[name], device="cuda", precision=precision or "full")
+        times = zip(["nbmlp", "jax", "pytorch", "pytorch-graph"], seconds, strict=True)
+        report.add(label, Race(job, "nbmlp", {who: [Fit(s, s, 0.5)] for who, s in times}))
+    return report
+
+
+def test_cuda_text_averages_the_best_peer_over_the_full_precision_shapes(gpu_report):
+    lines = [" ".join(line.split()) for line in gpu_report.to_text().splitlines()]
+    assert "best peer 2.00x 8.00x 1.50x 4.00x" in lines
+    assert "The geometric mean covers small, deep." in lines
+
+
+def test_cuda_json_names_the_gpu_and_each_best_peer(gpu_report):
+    record = json.loads(gpu_report.to_json())
+    races = record["races"]["float32"].values()
+    assert record["gpu"] == "G1"
+    assert record["geometric_means"]["float32"]["best peer"] == pytest.approx(4)
+    assert [(race["best_peer"], race["precision"]) for race in races] == [
+        ("jax", "full"),
+        ("pytorch-graph", "full"),
+        ("jax", "bfloat16"),
+    ]
+
+
+def test_cuda_plot_names_the_gpu(gpu_report, tmp_path):
+    matplotlib = pytest.importorskip("matplotlib")
+    from benchmarks.plot import save_plot
+
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        save_plot(gpu_report, tmp_path / "plot.svg")
+    assert "Whole fits on G1" in (tmp_path / "plot.svg").read_text(encoding="utf-8")
