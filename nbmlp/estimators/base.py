@@ -1,28 +1,36 @@
 """What the classifier and the regressor share: fitting, carrying on, and running the network."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators import inputs, parameters, weights
+from nbmlp.estimators.design import (
+    bind_activations,
+    bind_design,
+    can_change_unseen,
+    read_source,
+)
 from nbmlp.estimators.history import History
-from nbmlp.estimators.parameters import PART_PARAMETERS, Parts
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task, describe_network
-from nbmlp.network.initialization import Parameters, initial_layers, initial_settings
+from nbmlp.network.initialization import Parameters, without_absent
+from nbmlp.network.layers import Design
 from nbmlp.network.parts import Loss, same
 from nbmlp.registry import bind, is_available, name_of
 from nbmlp.training import device_input, tables
-from nbmlp.training.lbfgs import LBFGSTrainer
 from nbmlp.training.options import Data, Options, Progress, new_progress
 from nbmlp.training.prediction import predict
-from nbmlp.training.stochastic import IncrementalTrainer, StochasticTrainer
+from nbmlp.training.solvers import FULL_BATCH_TRAINERS, TRAINERS
+from nbmlp.training.starting import initial_weights
+from nbmlp.training.stochastic import IncrementalTrainer
 from nbmlp.training.trainer import Trainer
 
 FORMAT_VERSION = 1
@@ -55,8 +63,10 @@ class State(TypedDict):
 
 def has_stochastic_solver(estimator: Any) -> bool:
     """Decide whether `partial_fit` exists."""
-    if estimator.solver == "lbfgs":
-        raise AttributeError("partial_fit is only available for stochastic optimizers, not lbfgs.")
+    if estimator.solver in tuple(FULL_BATCH_TRAINERS):
+        raise AttributeError(
+            f"partial_fit is only available for stochastic optimizers, not {estimator.solver}."
+        )
     return True
 
 
@@ -170,12 +180,7 @@ class BaseMLP(BaseEstimator, abc.ABC):
     ) -> Trainer:
         """Check everything, and find what to train, carrying on from the `inherited` attributes."""
         previous = inherited.get("_state")
-        options = parameters.training_options(self)
-        if incremental and options.early_stopping:
-            raise ValueError(
-                "partial_fit does not support early_stopping=True. Set it to False, and judge the "
-                "model on your own validation data between calls."
-            )
+        options = parameters.training_options(self, incremental)
         hidden = parameters.hidden_widths(self.hidden_layer_sizes)
         dtype = parameters.explicit_dtype(self.dtype) or (previous and np.dtype(previous["dtype"]))
         dtype = dtype or (None if options.placement.gpu is None else np.dtype(np.float32))
@@ -185,8 +190,7 @@ class BaseMLP(BaseEstimator, abc.ABC):
         task, n_targets, y = self._encode(y, X.dtype, known, **target_options)
         data = Data(X, y, tables.as_weights(sample_weight, y))
 
-        source = {name: _snapshot(getattr(self, name)) for name in PART_PARAMETERS}
-        source["lbfgs"], widths = options.solver == "lbfgs", (X.shape[1], *hidden, n_targets)
+        source, widths = read_source(self, sparse.issparse(X)), (X.shape[1], *hidden, n_targets)
         if previous is None:
             network, values, progress = self._start(source, task, widths, data, options)
             values = weights.with_assigned(values, inherited, network, X.dtype)
@@ -199,18 +203,18 @@ class BaseMLP(BaseEstimator, abc.ABC):
             traced_from=source,
             progress=progress,
         )
-        kind = IncrementalTrainer if incremental else StochasticTrainer
-        return (LBFGSTrainer if source["lbfgs"] else kind)(network, values, progress, data, options)
+        kind = IncrementalTrainer if incremental else TRAINERS[options.solver]
+        return kind(network, without_absent(values, network), progress, data, options)
 
     def _trace(
         self, source: dict[str, Any], task: Task, widths: tuple[int, ...], data: Data
-    ) -> tuple[Parts, Network]:
-        parts = parameters.bind_parts(source, self._estimator_task)
-        self._check_targets(data.y, parts.loss)
-        network = describe_network(task, widths, *parts)
-        link = parts.loss.part.link
+    ) -> tuple[Design, Network]:
+        design = bind_design(source, self._estimator_task, len(widths) - 2)
+        self._check_targets(data.y, design.loss)
+        network = describe_network(task, widths, design)
+        link = design.loss.part.link
         self.out_activation_ = name_of(link) if link else _DEFAULT_LINKS.get(task, "logistic")
-        return parts, network
+        return design, network
 
     def _start(
         self,
@@ -220,9 +224,10 @@ class BaseMLP(BaseEstimator, abc.ABC):
         data: Data,
         options: Options,
     ) -> tuple[Network, Parameters, Progress]:
-        (activation, loss, _), network = self._trace(source, task, widths, data)
+        design, network = self._trace(source, task, widths, data)
+        loss, activations = design.loss, design.activations or bind_activations(source, 0)
         random_state = check_random_state(self.random_state)
-        values = initial_layers(network, activation, random_state) | initial_settings(network)
+        values = initial_weights(network, activations, data, options, random_state)
         if loss.part.initial_bias:
             y, sample_weight = self._summarize(network, data)
             multiclass = task == "multiclass"
@@ -249,7 +254,7 @@ class BaseMLP(BaseEstimator, abc.ABC):
                 f"call for {widths}. To change them, call fit with warm_start=False."
             )
         values = weights.from_attributes(vars(self), network, data.X.dtype)
-        if not same(source, previous["traced_from"]) or parameters.can_change_unseen(source):
+        if not same(source, previous["traced_from"]) or can_change_unseen(source):
             network = self._trace(source, network["task"], widths, data)[1]
             values = weights.carry_over(values, network)
         elif is_available(Loss, source["loss"]):  # the stored formulas need no plugin
@@ -295,10 +300,3 @@ def _bookmark(state: State | None) -> Callable[[], None]:
     generator = state["progress"]["random_state"]
     position = generator.get_state(legacy=False)
     return lambda: generator.set_state(position)
-
-
-def _snapshot(value: Any) -> Any:
-    """Copy the dicts in a parameter, which users may edit in place."""
-    if isinstance(value, Mapping):
-        return {key: _snapshot(item) for key, item in value.items()}
-    return value

@@ -9,17 +9,20 @@ T = TypeVar("T", bound=type)
 _SHARED = """\
     hidden_layer_sizes : int or sequence of int, default=(100,)
         The number of units in each hidden layer. With none, the model is linear.
-    activation : str, callable or Activation, default="relu"
-        The hidden units: "relu", "tanh", "logistic", "identity", a plugin's name, or a function.
-    solver : {"adam", "sgd", "lbfgs"}, default="adam"
-        How the weights are trained. "lbfgs" uses all rows at once, and suits small data.
+    activation : str, callable, Activation or a list of those, default="relu"
+        The hidden units: a name that ``nbmlp plugins`` lists, or a function. A list gives each
+        hidden layer its own.
+    solver : {"adam", "sgd", "lbfgs", "hessian_free"}, default="adam"
+        How the weights are trained. The last two use all rows at once, and suit small data.
     alpha : float, default=0.0001
         The L2 penalty: a batch's objective gains ``alpha * sum(W**2) / 2`` over its sum of weights.
     batch_size : int or "auto", default="auto"
         The rows in each step of "adam" and "sgd". "auto" is 200, or all if there are fewer.
-    learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
-        The schedule of "sgd". "invscaling" divides the rate by ``(t_ + 1) ** power_t``. "adaptive"
-        divides it by 5 each time that the patience runs out, and stops below 1e-6.
+    learning_rate : {"constant", "invscaling", "adaptive", "cosine"} or callable, default="constant"
+        The schedule. For "sgd" only, "invscaling" divides the rate by ``(t_ + 1) ** power_t``, and
+        "adaptive" divides it by 5 each time that the patience runs out, until it is below 1e-6.
+        "cosine" lowers it to 0 over `max_iter` epochs. A callable takes the epochs so far, as a
+        float, and returns a factor for `learning_rate_init`.
     learning_rate_init : float, default=0.001
         The starting rate of "adam" and "sgd".
     power_t : float, default=0.5
@@ -52,8 +55,29 @@ _SHARED = """\
         The patience: how many epochs in a row may fail to improve by `tol`.
     max_fun : int, default=15000
         The most evaluations of the objective by "lbfgs".
-    dropout : float, default=0.0
-        The probability of zeroing each hidden output during training.
+    weight_init : str or callable, default=None
+        "glorot", "he" or "lecun", which are uniform, or those with "_normal"; "orthogonal"; or
+        ``f(random_state, fan_in, fan_out)``. By default the activation chooses.
+    bias_init : float, default=None
+        The starting value of every bias, unless the loss chooses those of the output.
+    normalization : {"batch", "layer"}, default=None
+        Normalises each hidden layer before its activation.
+    skip_connections : bool, default=False
+        Whether each hidden layer adds its input to its output, through a learned projection if
+        their widths differ.
+    connectivity : list of array-like, default=None
+        For each layer, None or a boolean mask in the shape of its weights. The absent stay zero.
+    replacement : bool, default=False
+        Whether each batch is drawn with replacement.
+    average : bool or int, default=False
+        Whether `coefs_` are the mean of the weights after each step. An int starts that once so
+        many samples have been seen.
+    warmup_steps : int, default=0
+        The first steps, over which the rate rises in a line to that of the schedule.
+    max_grad_norm : float, default=None
+        The norm to which a larger gradient is scaled down.
+    dropout : float or list of float, default=0.0
+        The probability of zeroing each hidden output during training, or one for each layer.
     regularizers : dict, default=None
         Maps a name or a penalty function to its main setting, a dict of settings, or a
         `Regularizer`: for example ``{"l1": 1e-5}``.

@@ -3,18 +3,19 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
-from nbmlp.network.bound import Bound
-from nbmlp.network.objective import ALPHA
-from nbmlp.network.parts import Activation, Loss, Part, Regularizer
+from nbmlp.estimators.design import is_list
+from nbmlp.network.initialization import WEIGHT_INITS
+from nbmlp.network.parts import Activation, Loss, Part
 from nbmlp.network.settings import suggest
 from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, StrOptions
 from nbmlp.training import options
+from nbmlp.training.solvers import STOCHASTIC_SOLVERS, TRAINERS
 
 _COUNT = Interval(Integral, 1, None, closed="left")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -23,12 +24,12 @@ _FRACTION = Interval(Real, 0, 1, closed="left")
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "hidden_layer_sizes": ["array-like", _COUNT],
-    "activation": [str, callable, Activation],
+    "activation": [str, callable, Activation, list, tuple],
     "loss": [str, callable, Loss],
-    "solver": [StrOptions({"adam", "lbfgs", "sgd"})],
+    "solver": [StrOptions(set(TRAINERS))],
     "alpha": [_NON_NEGATIVE],
     "batch_size": [StrOptions({"auto"}), _COUNT],
-    "learning_rate": [StrOptions({"adaptive", "constant", "invscaling"})],
+    "learning_rate": [StrOptions({"adaptive", "constant", "cosine", "invscaling"}), callable],
     "learning_rate_init": [_POSITIVE],
     "power_t": [_NON_NEGATIVE],
     "max_iter": [_COUNT],
@@ -46,7 +47,16 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "epsilon": [_POSITIVE],
     "n_iter_no_change": [_COUNT, Options(Real, {np.inf})],
     "max_fun": [_COUNT],
-    "dropout": [_FRACTION],
+    "dropout": [_FRACTION, list, tuple, np.ndarray],
+    "weight_init": [StrOptions(set(WEIGHT_INITS)), callable, None],
+    "bias_init": [Interval(Real, None, None, closed="neither"), None],
+    "normalization": [StrOptions({"batch", "layer"}), None],
+    "skip_connections": ["boolean"],
+    "connectivity": [list, tuple, None],
+    "replacement": ["boolean"],
+    "average": ["boolean", Interval(Integral, 0, None, closed="left")],
+    "warmup_steps": [Interval(Integral, 0, None, closed="left")],
+    "max_grad_norm": [_POSITIVE, None],
     "regularizers": [Mapping, None],
     "dtype": [str, type, np.dtype],
     "device": [str],
@@ -54,7 +64,6 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_jobs": [_COUNT, Interval(Integral, None, -1, closed="right"), None],
 }
 
-PART_PARAMETERS = "activation", "loss", "alpha", "dropout", "regularizers"
 _KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
 
 
@@ -62,16 +71,43 @@ def placement(estimator: Any) -> Placement:
     return Placement.parse(estimator.device, estimator.precision, estimator.n_jobs)
 
 
-def training_options(estimator: Any) -> options.Options:
+def training_options(estimator: Any, incremental: bool) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
     given = vars(estimator) | {"placement": placement(estimator)}
-    if given["placement"].gpu is None and given["precision"] != "full":
-        raise InvalidParameterError(
-            f"precision={given['precision']!r} needs device='cuda'. On the CPU, leave it 'full'."
-        )
+    _refuse_conflicts(given, incremental)
     given = {field.name: given[field.name] for field in dataclasses.fields(options.Options)}
     plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
     return options.Options(**given | plain)
+
+
+def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
+    def refuse(first: str, second: str, reason: str) -> None:
+        raise InvalidParameterError(
+            f"{first}={given[first]!r} cannot be used with {second}={given[second]!r}: {reason}."
+        )
+
+    if incremental and given["early_stopping"]:
+        raise ValueError(
+            "partial_fit does not support early_stopping=True. Set it to False, and judge the "
+            "model on your own validation data between calls."
+        )
+    if incremental and given["learning_rate"] == "cosine":
+        raise InvalidParameterError(
+            "learning_rate='cosine' cannot be used with partial_fit, which has no last epoch. "
+            "Give a callable of the number of epochs."
+        )
+    if given["placement"].gpu is None and given["precision"] != "full":
+        refuse("precision", "device", "it needs device='cuda'")
+    if given["replacement"] and not given["shuffle"]:
+        refuse("replacement", "shuffle", "its batches are random")
+    if given["normalization"] == "batch" and given["batch_size"] == 1:
+        refuse("normalization", "batch_size", "one row has no variance")
+    if given["solver"] not in STOCHASTIC_SOLVERS:
+        # scikit-learn's own schedules are passed over here, as they are there.
+        is_ours = given["learning_rate"] == "cosine" or callable(given["learning_rate"])
+        for name in ["replacement", "average", "warmup_steps"] + ["learning_rate"] * is_ours:
+            if given[name]:
+                refuse(name, "solver", "it needs 'adam' or 'sgd'")
 
 
 def hidden_widths(hidden_layer_sizes: Any) -> list[int]:
@@ -96,58 +132,6 @@ def explicit_dtype(dtype: Any) -> np.dtype[Any] | None:
     raise InvalidParameterError(f"dtype must be 'auto', 'float32' or 'float64', got {dtype!r}.")
 
 
-class Parts(NamedTuple):
-    """The parts that an estimator's parameters name."""
-
-    activation: Bound[Activation]
-    loss: Bound[Loss]
-    regularizers: list[Bound[Regularizer]]
-
-
-def bind_parts(given: Mapping[str, Any], task: str) -> Parts:
-    """Look up and check the values of `PART_PARAMETERS`, for classification or regression.
-
-    ``given["lbfgs"]`` tells whether that is the solver.
-    """
-    activation, loss = (
-        registry.bind(Activation, given["activation"]),
-        registry.bind(Loss, given["loss"]),
-    )
-    if loss.part.task not in (None, task):
-        raise InvalidParameterError(f"The {loss.label} is for {loss.part.task}, not for {task}.")
-    regularizers = dict(given["regularizers"] or {})
-    if given["dropout"]:
-        if "dropout" in regularizers:
-            raise InvalidParameterError(
-                "Give either `dropout` or regularizers['dropout'], not both."
-            )
-        regularizers = {"dropout": given["dropout"]} | regularizers
-
-    def bind(name: str, key: Any, value: Any) -> Bound[Regularizer]:
-        return Bound(name, registry.resolve(Regularizer, registry.regularizer_from(key, value)))
-
-    named = [bind(registry.name_of(key), key, value) for key, value in regularizers.items()]
-    for regularizer in named:
-        if given["lbfgs"] and any(map(regularizer.part.method, Regularizer.METHODS[1:])):
-            raise InvalidParameterError(
-                f"The {regularizer.label} cannot be used with solver='lbfgs', which needs a "
-                "fixed objective and so takes only penalties. Use solver='adam' or 'sgd'."
-            )
-    return Parts(activation, loss, [bind(ALPHA, "l2", given["alpha"]), *named])
-
-
-def can_change_unseen(given: Mapping[str, Any]) -> bool:
-    """Tell whether some part is the user's own object, and every named one is still installed.
-
-    Such an object may have been edited since it was traced, though the parameter is the same.
-    """
-    parts: list[tuple[type[Part], Any]] = [(kind, given[name]) for name, kind in _KINDS.items()]
-    for key, value in (given["regularizers"] or {}).items():
-        parts.append((Regularizer, value if isinstance(value, Part) else key))
-    is_own = any(not isinstance(registry.as_part(*part).function, str) for part in parts)
-    return is_own and all(registry.is_available(*part) for part in parts)
-
-
 def nested_regularizer_params(regularizers: Any) -> dict[str, Any]:
     """List what ``regularizers__...`` currently reaches."""
     params = {}
@@ -159,8 +143,21 @@ def nested_regularizer_params(regularizers: Any) -> dict[str, Any]:
     return params
 
 
+def _with_setting_in_list(activations: Any, setting: str, value: Any) -> list[Any]:
+    """Change a setting in each activation that has it."""
+    has_it = [setting in registry.resolve(Activation, item).defaults() for item in activations]
+    if not any(has_it):
+        raise ValueError(f"None of the activations {activations!r} has the setting {setting!r}.")
+    return [
+        registry.as_part(Activation, item).replace(**{setting: value}) if has else item
+        for item, has in zip(activations, has_it, strict=True)
+    ]
+
+
 def with_nested(parameter: str, current: Any, path: str, value: Any) -> Any:
     """Return what `parameter` becomes when ``parameter__path`` is set, leaving `current` alone."""
+    if parameter == "activation" and is_list(current):
+        return _with_setting_in_list(current, path, value)
     if parameter in _KINDS:
         return registry.as_part(_KINDS[parameter], current).replace(**{path: value})
     if parameter != "regularizers":

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters, initial_settings, shape_of
+from nbmlp.network.layers import PROJECTION
 
 _ATTRIBUTES = {"coef": "coefs_", "intercept": "intercepts_"}
+_MATRICES = "coef", PROJECTION
 
 
 def to_attributes(parameters: Parameters) -> dict[str, Any]:
@@ -18,7 +20,7 @@ def to_attributes(parameters: Parameters) -> dict[str, Any]:
     groups: dict[str, list[NDArray[Any]]] = defaultdict(list)
     for name, value in sorted(parameters.items(), key=lambda item: int(item[0].rpartition("/")[2])):
         group = name.rpartition("/")[0]
-        groups[group].append(value if group == "coef" else value[0])
+        groups[group].append(value if group in _MATRICES else value[0])
     layers = {attribute: groups.pop(group) for group, attribute in _ATTRIBUTES.items()}
     return layers | {"learned_params_": dict(groups)}
 
@@ -43,7 +45,7 @@ def from_attributes(attributes: Mapping[str, Any], network: Network, dtype: Any)
             )
         for i, (name, array) in enumerate(zip(members, arrays, strict=True)):
             shape = shape_of(network, name)
-            expected = shape if group == "coef" else shape[1:]
+            expected = shape if group in _MATRICES else shape[1:]
             parameters[name] = _checked(array, expected, dtype, f"{label}[{i}]").reshape(shape)
     return parameters
 
@@ -61,10 +63,10 @@ def carry_over(values: Parameters, network: Network) -> Parameters:
     """Keep the weights for a network whose parts have changed. New settings start afresh."""
     values = initial_settings(network) | values
     for name in network["parameters"]:
-        if values[name].shape != shape_of(network, name):
+        if name not in values or values[name].shape != shape_of(network, name):
             raise ValueError(
-                "The new activation or loss needs weights of other shapes than the fitted ones. "
-                "Call fit with warm_start=False."
+                "The new activation, loss or connections need weights of other shapes than the "
+                "fitted ones. Call fit with warm_start=False."
             )
     return {name: values[name] for name in network["parameters"]}
 

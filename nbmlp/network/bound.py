@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.parts import Activation, Function, Part, Regularizer
 from nbmlp.network.settings import REQUIRED, Learnable, complete, signature
@@ -31,7 +33,14 @@ class Bound(Generic[P]):
         self.name, self.part, self.label = name, part, f"{part.kind} {name!r}"
         self._defaults = part.defaults()
         attributes = {k: v for k, v in part.attributes().items() if k in self._defaults}
-        self.settings = complete(self.label, self._defaults, attributes | dict(part.settings))
+        given = attributes | dict(part.settings)
+        self.per_layer = self._lists(given)
+        firsts = {name: values[0] for name, values in self.per_layer.items() if values}
+        self.settings = complete(
+            self.label,
+            self._defaults,
+            {k: v for k, v in given.items() if k not in self.per_layer} | firsts,
+        )
         for function in part.functions():
             for name in self.settings.keys() & (signature(function).inputs or ()):
                 raise FormulaError.about(function, f"write `*, {name}` to receive that setting")
@@ -42,6 +51,22 @@ class Bound(Generic[P]):
             raise ValueError(f"The {self.label}'s task must be 'classification' or 'regression'.")
         if check := getattr(part, "check", None):
             self.call(check)
+            for name, values in self.per_layer.items():
+                for value in values:
+                    self.call(check, **{name: value})
+
+    def _lists(self, given: Mapping[str, Any]) -> dict[str, list[float]]:
+        """Find the numbers that were given for each hidden layer, where only those use them."""
+        part = self.part
+        if not isinstance(part, Regularizer) or [m for m in part.METHODS if part.method(m)] != [
+            "perturb_hidden"
+        ]:
+            return {}
+        return {
+            name: [complete(self.label, {name: 0.0}, {name: value})[name] for value in values]
+            for name, values in given.items()
+            if isinstance(self._defaults.get(name), float) and np.ndim(values) == 1
+        }
 
     def _check_regularizer(self, part: Regularizer) -> None:
         if not any(map(part.method, part.METHODS)):

@@ -1,19 +1,20 @@
-"""Starting values for a network's parameters."""
+"""Ways to draw a layer's starting weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network
-from nbmlp.network.parts import Activation
 
 Parameters = dict[str, NDArray[Any]]  # each 2-D, under its name in the network
+WeightInit = Callable[[RandomState, int, int], NDArray[Any]]
 
 
 def glorot_uniform(
-    random_state: np.random.RandomState, fan_in: int, fan_out: int, scale: float = 6.0
+    random_state: RandomState, fan_in: int, fan_out: int, scale: float = 6.0
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Draw weights, and then biases, as scikit-learn does."""
     bound = np.sqrt(scale / (fan_in + fan_out))
@@ -21,28 +22,45 @@ def glorot_uniform(
     return weights, random_state.uniform(-bound, bound, fan_out)
 
 
+def _normal(variance: Callable[[int, int], float]) -> WeightInit:
+    return lambda rng, *shape: rng.normal(0, np.sqrt(variance(*shape)), shape)
+
+
+def _uniform(variance: Callable[[int, int], float]) -> WeightInit:
+    return lambda rng, *shape: rng.uniform(-1, 1, shape) * np.sqrt(3 * variance(*shape))
+
+
+def _orthogonal(random_state: RandomState, fan_in: int, fan_out: int) -> NDArray[Any]:
+    q, r = np.linalg.qr(random_state.standard_normal((max(fan_in, fan_out), min(fan_in, fan_out))))
+    q *= np.copysign(1, np.diag(r))  # or the factorisation's convention would bias the signs
+    return q if fan_in >= fan_out else q.T
+
+
+_VARIANCES: dict[str, Callable[[int, int], float]] = {
+    "glorot": lambda fan_in, fan_out: 2 / (fan_in + fan_out),
+    "he": lambda fan_in, fan_out: 2 / fan_in,
+    "lecun": lambda fan_in, fan_out: 1 / fan_in,
+}
+WEIGHT_INITS: dict[str, WeightInit] = {
+    "orthogonal": _orthogonal,
+    **{name: _uniform(variance) for name, variance in _VARIANCES.items()},
+    **{f"{name}_normal": _normal(variance) for name, variance in _VARIANCES.items()},
+}
+
+
 def shape_of(network: Network, parameter: str) -> tuple[int, int]:
     rows, columns = network["parameters"][parameter]
     return network["sizes"][rows], network["sizes"][columns]
 
 
-def initial_layers(
-    network: Network, activation: Bound[Activation], random_state: np.random.RandomState
-) -> Parameters:
-    """Draw each layer's weights and biases."""
-    parameters, init = {}, activation.part.init or glorot_uniform
-    for layer in range(len(network["widths"]) - 1):
-        shape = shape_of(network, f"coef/{layer}")
-        weights, biases = map(np.asarray, activation.call(init, random_state, *shape, layer=layer))
-        if (weights.shape, biases.shape) != (shape, shape[1:]):
-            raise ValueError(
-                f"The `init` of the {activation.label} must return arrays of shapes {shape} and "
-                f"{shape[1:]}, not {weights.shape} and {biases.shape}."
-            )
-        parameters[f"coef/{layer}"], parameters[f"intercept/{layer}"] = weights, biases[None]
-    return parameters
-
-
 def initial_settings(network: Network) -> Parameters:
     """Fill in each learned setting with its starting value."""
     return {name: np.full(shape_of(network, name), x) for name, x in network["starts"].items()}
+
+
+def without_absent(parameters: Parameters, network: Network) -> Parameters:
+    """Zero the weights that the connectivity leaves out."""
+    masks = {name: network["values"].get(f"mask/{name}") for name in parameters}
+    return parameters | {
+        k: np.where(m, parameters[k], 0) for k, m in masks.items() if m is not None
+    }

@@ -1,21 +1,24 @@
-"""The layers and the training objective, written once in NumPy and run on symbols."""
+"""The training objective, and what the regularizers make of it."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nbmlp.graph.derivatives import gradients
-from nbmlp.graph.nodes import BATCH, ONE
+from nbmlp.graph.nodes import Node
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError
-from nbmlp.network.bound import Bound, n_pieces
-from nbmlp.network.parts import Activation, Function, Loss, Regularizer
-from nbmlp.network.tracer import Tracer, Weights, activate
+from nbmlp.network.bound import Bound
+from nbmlp.network.layers import Layers
+from nbmlp.network.parts import Function, Regularizer
+from nbmlp.network.tracer import Tracer, Weights, sample_losses
 
-# Inputs that the trainer supplies: one over the batch's sum of sample weights, and the share of
-# the penalties that one step carries when several steps make up one objective.
+# Inputs that the trainer supplies: one over the batch's sum of sample weights; the share of the
+# penalties that one step carries when several make up one objective; and the scheduled rate.
 PER_WEIGHT, PENALTY_SHARE = "objective/per_weight", "objective/penalty_share"
+LEARNING_RATE = "objective/learning_rate"
 ALPHA = "alpha"  # the name of the penalty that has scikit-learn's scale
 
 
@@ -53,83 +56,86 @@ class Objective:
         return [Symbol(graph, node) for node in slopes]
 
 
-class Layers:
-    """A network of one activation, a loss and some regularizers, in a tracer's graph.
+def penalties(layers: Layers, weights: Weights) -> list[Symbol]:
+    """List the matrices whose elements the objective gains."""
+    tracer, weights, terms = layers.tracer, layers.connected(weights), []
+    for regularizer, penalty in layers.methods("penalty"):
+        strength = tracer.setting(regularizer, "strength") * scalar(tracer.graph, PENALTY_SHARE)
+        if regularizer.name == ALPHA:
+            strength = strength * scalar(tracer.graph, PER_WEIGHT) * 0.5
+        for name, layer in layers.matrices:
+            result = tracer.call(regularizer, penalty, weights[name], weights=weights, layer=layer)
+            if not isinstance(result, Symbol):
+                raise FormulaError.about(penalty, "a penalty must return one array")
+            terms.append(np.multiply(result, strength))
+    return terms
 
-    Parameters
-    ----------
-    widths : sequence of int
-        The number of features, of units in each hidden layer, and of outputs.
-    """
 
-    def __init__(
-        self,
-        tracer: Tracer,
-        widths: Sequence[int],
-        activation: Bound[Activation],
-        loss: Bound[Loss],
-        regularizers: Sequence[Bound[Regularizer]],
-    ) -> None:
-        self.tracer, self.activation, self.loss = tracer, activation, loss
-        self.regularizers, self.pieces = regularizers, n_pieces(activation)
-        graph = tracer.graph
-        self.axes = [f"layer{i}" for i in range(len(widths) - 1)] + [graph.axis(widths[-1])]
-        graph.sizes.update(zip(self.axes, widths, strict=True))
-        self.n_layers = len(widths) - 1
-        self.weights: Weights = {}
-        for layer in range(self.n_layers):
-            axis = units = self.axes[layer + 1]
-            if layer == self.n_layers - 1:
-                self.weights |= tracer.learned(loss, units, 0)
-            else:
-                self.weights |= tracer.learned(activation, units, layer)
-                if self.pieces > 1:
-                    graph.sizes[axis := f"pieces{layer + 1}"] = self.pieces * widths[layer + 1]
-            for name, rows in (f"coef/{layer}", self.axes[layer]), (f"intercept/{layer}", ONE):
-                self.weights[name] = tracer.parameter(name, (rows, axis))
+def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -> dict[str, Node]:
+    """Trace a step on the batch (x, y, sample_weight), whose losses in prediction are `plain`."""
+    tracer, weights = layers.tracer, layers.weights
+    x, y, sample_weight = _perturbed(layers, clean)
+    first_stream, shares = tracer.rng.n_streams, sample_weight * scalar(tracer.graph, PER_WEIGHT)
+    differs = (
+        x is not clean[0] or layers.methods("perturb_hidden") or layers.normalization.statistics
+    )
 
-    def methods(self, name: str) -> list[tuple[Bound[Regularizer], Function]]:
-        """List the regularizers that have a method, in the order in which they were given."""
-        return [(r, method) for r in self.regularizers if (method := r.part.method(name))]
+    def terms(at: Weights, x: Symbol, y: Symbol) -> list[Symbol]:
+        tracer.rng.n_streams, losses = first_stream, plain
+        if differs or at is not weights:
+            z = layers.forward(at, x, shares)[-1]
+            losses = sample_losses(tracer, layers.design.loss, y, z, at)
+        return [losses * shares, *penalties(layers, at)]
 
-    def forward(self, weights: Weights, h: Symbol, training: bool) -> Symbol:
-        """Compute the raw output."""
-        tracer, last = self.tracer, self.n_layers - 1
-        for layer in range(last):
-            h = activate(tracer, self.activation, self._pieces(weights, h, layer), weights, layer)
-            for regularizer, perturb in self.methods("perturb_hidden") if training else ():
-                result = tracer.call(
-                    regularizer, perturb, h, tracer.rng, weights=weights, layer=layer
-                )
-                h = tracer.conform(perturb, result, h.node.shape)
-        return h @ weights[f"coef/{last}"] + weights[f"intercept/{last}"]
+    data_term, *others = terms(weights, x, y)
+    outputs = {"training_loss": data_term} | {f"penalty/{i}": term for i, term in enumerate(others)}
+    outputs |= {f"statistic/{name}": new for name, new in layers.normalization.updates.items()}
+    objective = Objective(tracer, terms)
+    for regularizer, method in layers.methods("gradient"):
+        modified = functools.partial(_modified_gradient, tracer, regularizer, method, objective)
+        objective = Objective(tracer, terms, modified)
+    if layers.methods("gradient"):
+        outputs |= {f"gradient/{name}": g for name, g in objective.gradient(weights, x, y).items()}
+    return {name: symbol.node for name, symbol in (outputs | _constraints(layers)).items()}
 
-    def _pieces(self, weights: Weights, x: Symbol, layer: int) -> list[Symbol]:
-        tracer, graph = self.tracer, self.tracer.graph
-        W, b = weights[f"coef/{layer}"], weights[f"intercept/{layer}"]
-        if combine := self.activation.part.combine:
-            result = tracer.call(self.activation, combine, x, W, b, weights=weights, layer=layer)
-            z = tracer.conform(combine, result, (BATCH, W.node.shape[1]))
-            tracer.keep_rows_apart(combine, z, [x, *weights.values()])
-        else:
-            z = x @ W + b
-        if self.pieces == 1:
-            return [z]
-        axis = self.axes[layer + 1]
-        starts = range(0, self.pieces * graph.sizes[axis], graph.sizes[axis])
-        return [Symbol(graph, graph.slice(z.node, axis, start)) for start in starts]
 
-    def penalties(self, weights: Weights) -> list[Symbol]:
-        """List the matrices whose elements the objective gains."""
-        tracer, terms = self.tracer, []
-        for regularizer, penalty in self.methods("penalty"):
-            strength = tracer.setting(regularizer, "strength") * scalar(tracer.graph, PENALTY_SHARE)
-            if regularizer.name == ALPHA:
-                strength = strength * scalar(tracer.graph, PER_WEIGHT) * 0.5
-            for layer in range(self.n_layers):
-                W = weights[f"coef/{layer}"]
-                result = tracer.call(regularizer, penalty, W, weights=weights, layer=layer)
-                if not isinstance(result, Symbol):
-                    raise FormulaError.about(penalty, "a penalty must return one array")
-                terms.append(np.multiply(result, strength))
-        return terms
+def _perturbed(layers: Layers, batch: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
+    tracer = layers.tracer
+    for regularizer, perturb in layers.methods("perturb_batch"):
+        results = tracer.call(regularizer, perturb, *batch, tracer.rng, weights=layers.weights)
+        if not isinstance(results, tuple) or len(results) != 3:
+            raise FormulaError.about(perturb, "it must return x, y and sample_weight")
+        pairs = zip(results, batch, strict=True)
+        batch = tuple(tracer.conform(perturb, new, old.node.shape) for new, old in pairs)
+    return batch
+
+
+def _modified_gradient(
+    tracer: Tracer,
+    regularizer: Bound[Regularizer],
+    method: Function,
+    objective: Objective,
+    weights: Weights,
+    x: Symbol,
+    y: Symbol,
+) -> Weights:
+    result = tracer.call(regularizer, method, objective, weights, x, y, weights=weights)
+    if not isinstance(result, dict) or result.keys() != weights.keys():
+        raise FormulaError.about(method, "it must return a dict with the keys of `weights`")
+    return {name: tracer.conform(method, result[name], w.node.shape) for name, w in weights.items()}
+
+
+def _constraints(layers: Layers) -> dict[str, Any]:
+    """Trace what becomes of each matrix, as a formula of the input ``stepped/name``."""
+    tracer, graph, outputs = layers.tracer, layers.tracer.graph, {}
+    for name, layer in layers.matrices:
+        previous = layers.weights[name]
+        context = {"previous": previous, "learning_rate": scalar(graph, LEARNING_RATE)}
+        stepped = W = Symbol(graph, graph.input(f"stepped/{name}", previous.node.shape))
+        for regularizer, constrain in layers.methods("constrain"):
+            result = tracer.call(regularizer, constrain, W, weights={}, layer=layer, **context)
+            W = tracer.conform(constrain, result, previous.node.shape)
+        result = np.where(layers.masks[name], W, 0) if name in layers.masks else W
+        if result is not stepped:
+            outputs[f"constraint/{name}"] = result
+    return outputs

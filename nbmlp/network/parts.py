@@ -82,6 +82,8 @@ def same(a: Any, b: Any) -> bool:
     """Compare two values that may hold arrays."""
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         return list(a) == list(b) and all(same(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return np.array_equal(a, b)
     return bool(a == b)
@@ -99,7 +101,9 @@ class Activation(Part):
         ``derivative(z)``, used in place of the traced one. With several inputs, it returns a tuple.
     init : callable, optional
         ``init(random_state, fan_in, fan_out)`` returns a layer's starting weights and biases. It
-        fills the output layer too, and may ask for ``layer``, which counts from 0.
+        fills the output layer too, and may ask for ``layer``, which counts from 0, ``is_output``,
+        and ``inputs``, a random sample of a hidden layer's input rows. As a third result it may
+        give a dict of starting values for learnable settings.
     combine : callable, optional
         ``combine(x, W, b)``, used in place of ``x @ W + b`` in the hidden layers.
     check : callable, optional
@@ -185,7 +189,8 @@ class Regularizer(Part):
     ``gradient(objective, weights, x, y)``
         Returns the dict of gradients to step along. See `nbmlp.Objective`.
     ``constrain(W)``
-        Returns a weight matrix to keep, after each step.
+        Returns a weight matrix to keep, after each step. It may ask for ``previous``, the matrix
+        before the step, and for the step's ``learning_rate``.
     ``check()``
         Raises ValueError if the settings are out of range.
 
@@ -195,10 +200,19 @@ class Regularizer(Part):
         A registered name, or a penalty.
     **settings
         Values for ``strength`` and for the methods' named arguments.
+
+    Attributes
+    ----------
+    order : int
+        Among regularizers that have the same method, those of lower order apply first.
+    takes_sparse : bool
+        Whether it may be used with sparse X, of which it sees each batch made dense.
     """
 
     kind = "regularizer"
     METHODS = "penalty", "perturb_batch", "perturb_hidden", "gradient", "constrain"
+    order: ClassVar[int] = 50
+    takes_sparse: ClassVar[bool] = True
 
     def method(self, name: str) -> Function | None:
         """Return the method of that name, if the regularizer has it."""

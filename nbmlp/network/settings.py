@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 REQUIRED = inspect.Parameter.empty
-CONTEXT = frozenset({"layer", "multiclass"})  # filled in by nbmlp, for functions that ask
+# Filled in by nbmlp, for functions that ask.
+CONTEXT = frozenset({"layer", "multiclass", "is_output", "inputs", "previous", "learning_rate"})
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def signature(function: Callable[..., Any]) -> Signature:
 
 def _is_setting(p: inspect.Parameter) -> bool:
     if p.kind is p.POSITIONAL_OR_KEYWORD:
-        return p.default is not p.empty or p.name in CONTEXT
+        return p.default is not p.empty or p.name in ("layer", "multiclass")
     return p.kind is p.KEYWORD_ONLY
 
 

@@ -48,20 +48,29 @@ class Tracer:
             self.starts[name] = learnable.initial
         return made
 
-    def setting(self, part: Bound[Any], name: str) -> Any:
+    def setting(self, part: Bound[Any], name: str, layer: int = 0) -> Any:
         if not part.is_run_time(name):
             return part.settings[name]
         key = f"setting/{self._numbers.setdefault(part, len(self._numbers))}/{name}"
-        self.graph.values[key] = part.settings[name]
+        value = part.settings[name]
+        if name in part.per_layer:
+            key, value = f"{key}/{layer}", part.per_layer[name][layer]
+        self.graph.values[key] = value
         return scalar(self.graph, key)
 
     def call(
-        self, part: Bound[Any], function: Function, *args: Any, weights: Weights, layer: int = 0
+        self,
+        part: Bound[Any],
+        function: Function,
+        *args: Any,
+        weights: Weights,
+        layer: int = 0,
+        **context: Any,
     ) -> Any:
         """Trace one of a part's functions, with the settings that it names."""
-        available = {name: self.setting(part, name) for name in part.settings}
+        available = {name: self.setting(part, name, layer) for name in part.settings}
         available |= {name: weights[learned_name(part, name, layer)] for name in part.learnable}
-        available |= {"layer": layer, "multiclass": self.multiclass}
+        available |= {"layer": layer, "multiclass": self.multiclass} | context
         return trace(self.graph, function, *args, settings=wanted(function, available))
 
     def conform(self, function: Function, result: Any, shape: Shape) -> Symbol:

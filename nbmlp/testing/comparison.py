@@ -131,12 +131,17 @@ class _Compiled:
             return [workspace.read(name) for name in self._results], slopes
 
 
+def _context(args: Sequence[Any]) -> dict[str, Any]:
+    """Stand in for what the trainer would tell a constraint."""
+    return {"previous": args[0], "learning_rate": 0.1}
+
+
 def _trace(case: Case, tracer: Tracer, learned: Weights, symbols: list[Symbol]) -> tuple[Any, ...]:
     if case.trace:
         return case.trace(tracer, learned, *symbols)
 
     def call(function: Function, *args: Any) -> Any:
-        return tracer.call(case.part, function, *args, weights=learned)
+        return tracer.call(case.part, function, *args, weights=learned, **_context(args))
 
     return case.run(call, tracer.rng, *symbols)
 
@@ -145,7 +150,9 @@ def _in_numpy(case: Case, point: dict[str, Array]) -> list[Array]:
     learned = {name: point[learned_name(case.part, name, 0)] for name in case.part.learnable}
 
     def call(function: Function, *args: Any) -> Any:
-        return case.part.call(function, *args, layer=0, multiclass=case.multiclass, **learned)
+        return case.part.call(
+            function, *args, layer=0, multiclass=case.multiclass, **learned | _context(args)
+        )
 
     with np.errstate(all="ignore"):  # np.where evaluates both of its branches
         results = case.run(call, Random(), *(point[given.name].copy() for given in case.inputs))

@@ -1,4 +1,4 @@
-"""The stochastic solvers: an update formula each, and the rate of every step."""
+"""The stochastic solvers: an update formula each."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.training.options import Options, Progress
+from nbmlp.training.options import Options
 
-RATE = "optimizer/rate"  # the input that holds each step's learning rate
-SMALLEST_RATE, RATE_CUT = 1e-6, 5.0  # of the adaptive schedule
+RATE = "optimizer/rate"  # the input that holds each step's learning rate, once corrected
 
 
 class Optimizer(NamedTuple):
@@ -23,14 +22,14 @@ class Optimizer(NamedTuple):
         ``update(weight, gradient, rate, *moments, **settings)`` gives the new weight and moments.
     settings : callable
         Gives the numbers that `update` takes by name.
-    rates : callable
-        ``rates(options, progress, n_steps)`` gives the rates of the next steps.
+    corrections : callable
+        Gives the factors by which it scales the learning rate, for steps counted from 1.
     """
 
     moments: tuple[str, ...]
     update: Callable[..., tuple[Any, ...]]
     settings: Callable[[Options], dict[str, float]]
-    rates: Callable[[Options, Progress, int], NDArray[np.float64]]
+    corrections: Callable[[Options, NDArray[np.float64]], Any]
 
 
 def _adam(
@@ -57,9 +56,8 @@ def _adam_settings(options: Options) -> dict[str, float]:
     return {"beta_1": options.beta_1, "beta_2": options.beta_2, "epsilon": options.epsilon} | rests
 
 
-def _adam_rates(options: Options, progress: Progress, n_steps: int) -> NDArray[np.float64]:
-    t = np.arange(progress["n_steps"] + 1, progress["n_steps"] + n_steps + 1, dtype=float)
-    return options.learning_rate_init * np.sqrt(1 - options.beta_2**t) / (1 - options.beta_1**t)
+def _adam_corrections(options: Options, steps: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.sqrt(1 - options.beta_2**steps) / (1 - options.beta_1**steps)
 
 
 def _sgd(
@@ -73,21 +71,7 @@ def _sgd_settings(options: Options) -> dict[str, float]:
     return {"momentum": options.momentum, "nesterov": float(options.nesterovs_momentum)}
 
 
-def sgd_rate(options: Options, progress: Progress) -> float:
-    """Find the rate of the current epoch."""
-    rate = float(options.learning_rate_init)
-    if options.learning_rate == "invscaling":
-        return rate * (progress["n_samples_seen"] + 1.0) ** -options.power_t
-    if options.learning_rate == "adaptive":
-        return rate / RATE_CUT ** progress["n_rate_cuts"]
-    return rate
-
-
-def _sgd_rates(options: Options, progress: Progress, n_steps: int) -> NDArray[np.float64]:
-    return np.full(n_steps, sgd_rate(options, progress))
-
-
 OPTIMIZERS = {
-    "adam": Optimizer(("mean", "square"), _adam, _adam_settings, _adam_rates),
-    "sgd": Optimizer(("velocity",), _sgd, _sgd_settings, _sgd_rates),
+    "adam": Optimizer(("mean", "square"), _adam, _adam_settings, _adam_corrections),
+    "sgd": Optimizer(("velocity",), _sgd, _sgd_settings, lambda options, steps: 1.0),
 }

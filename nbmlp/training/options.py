@@ -32,7 +32,7 @@ class Options:
 
     solver: str
     batch_size: int | str
-    learning_rate: str
+    learning_rate: Any
     learning_rate_init: float
     power_t: float
     max_iter: int
@@ -48,6 +48,11 @@ class Options:
     epsilon: float
     n_iter_no_change: float
     max_fun: int
+    weight_init: Any
+    bias_init: float | None
+    replacement: bool
+    average: int
+    warmup_steps: int
     placement: Placement
 
 
@@ -72,6 +77,10 @@ class Progress(TypedDict):
         The adaptive schedule: where it began, and how often it has cut the rate since.
     best_loss, n_bad_epochs
         The patience rule's state.
+    n_epochs : int
+        The epochs finished in all.
+    first_averaged, fingerprint
+        The first step that the average includes, if it has begun, and a summary of the average.
     """
 
     random_state: np.random.RandomState
@@ -85,6 +94,9 @@ class Progress(TypedDict):
     n_rate_cuts: int
     best_loss: float
     n_bad_epochs: int
+    n_epochs: int
+    first_averaged: int | None
+    fingerprint: int
 
 
 def new_progress(random_state: np.random.RandomState, options: Options) -> Progress:
@@ -104,4 +116,7 @@ def new_progress(random_state: np.random.RandomState, options: Options) -> Progr
         n_rate_cuts=0,
         best_loss=np.inf,
         n_bad_epochs=0,
+        n_epochs=0,
+        first_averaged=None,
+        fingerprint=0,
     )

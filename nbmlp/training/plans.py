@@ -1,7 +1,7 @@
 """The plans that a network can be turned into. None depends on a width, so each is made once."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,6 +13,7 @@ from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.network.description import Task
 from nbmlp.network.settings import signature
+from nbmlp.training.averaging import ITERATE, SHARE
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
 
 Shapes = tuple[tuple[str, Shape], ...]  # of the parameters
@@ -20,54 +21,112 @@ Shapes = tuple[tuple[str, Shape], ...]  # of the parameters
 _remember = functools.lru_cache(maxsize=128)
 
 
-def _differentiate(
-    frozen: Frozen, shapes: Shapes
-) -> tuple[Graph, dict[str, Node], list[Node], dict[Node, Node]]:
-    """Return a network's graph, its outputs, the objective's terms and each gradient."""
-    graph = Graph()
-    outputs = graph.thaw(frozen)
-    terms = [node for name, node in outputs.items() if name.startswith("term/")]
-    parameters = [graph.input(*item) for item in shapes]
-    plain = zip(parameters, gradients(graph, terms, parameters), strict=True)
-    return graph, outputs, terms, {w: outputs.get(f"gradient/{w.detail}", g) for w, g in plain}
+class Step(NamedTuple):
+    """All that the plan of an optimiser's step depends on."""
+
+    graph: Frozen
+    shapes: Shapes
+    solver: str
+    sparse: bool
+    averages: bool
+
+
+class _Differentiated:
+    """A network's graph, with the objective's terms and each trained parameter's gradient.
+
+    Attributes
+    ----------
+    weights : dict
+        By parameter, the input that the optimiser moves.
+    """
+
+    def __init__(self, frozen: Frozen, shapes: Shapes, averages: bool) -> None:
+        self.frozen, self.graph, prefix = frozen, Graph(), f"{ITERATE}/" * averages
+        self.weights = {name: self.graph.input(prefix + name, shape) for name, shape in shapes}
+        self.outputs = outputs = self.graph.thaw(frozen, self.weights)
+        penalties = [node for name, node in outputs.items() if name.startswith("penalty/")]
+        self.terms = [outputs["training_loss"], *penalties]
+        trained = {
+            name: w for name, w in self.weights.items() if f"statistic/{name}" not in outputs
+        }
+        plain = zip(trained, gradients(self.graph, self.terms, list(trained.values())), strict=True)
+        self.gradient = {name: outputs.get(f"gradient/{name}", g) for name, g in plain}
+
+    def totals(self) -> dict[str, Node]:
+        return {
+            name: self.graph.input(f"total/{name}", g.shape) for name, g in self.gradient.items()
+        }
+
+    def updates(self, step: Step, gradient: dict[str, Node]) -> dict[str, Node]:
+        """Apply the optimiser, then the constraints, then the averaging."""
+        graph, optimizer, moved = self.graph, OPTIMIZERS[step.solver], {}
+        settings = {
+            k: scalar(graph, f"optimizer/{k}") for k in signature(optimizer.update).defaults
+        }
+        updates: dict[str, Node] = {}
+        for name, g in gradient.items():
+            moments = [graph.input(f"{moment}/{name}", g.shape) for moment in optimizer.moments]
+            inputs = [
+                Symbol(graph, x) for x in (self.weights[name], g, graph.input(RATE), *moments)
+            ]
+            moved[f"stepped/{name}"], *rest = (
+                x.node for x in optimizer.update(*inputs, **settings)
+            )
+            updates |= {old.detail: new for old, new in zip(moments, rest, strict=True)}
+        after, share = graph.thaw(self.frozen, self.weights | moved), scalar(graph, SHARE)
+        for name, w in self.weights.items():
+            new = (
+                after.get(f"statistic/{name}")
+                or after.get(f"constraint/{name}")
+                or moved[f"stepped/{name}"]
+            )
+            updates[w.detail] = new
+            if step.averages:
+                average = Symbol(graph, graph.input(name, w.shape))
+                updates[name] = (share * Symbol(graph, new) + (1 - share) * average).node
+        return updates
 
 
 @_remember
-def step_plan(frozen: Frozen, shapes: Shapes, solver: str, sparse: bool) -> Plan:
+def step_plan(step: Step) -> Plan:
     """Plan an optimiser's step. The tally gains the batch's objective times its number of rows."""
-    graph, outputs, terms, gradient = _differentiate(frozen, shapes)
-    optimizer = OPTIMIZERS[solver]
-    updates: dict[str, Node] = {}
-    settings = {k: scalar(graph, f"optimizer/{k}") for k in signature(optimizer.update).defaults}
-    for w, g in gradient.items():
-        moments = [graph.input(f"{moment}/{w.detail}", w.shape) for moment in optimizer.moments]
-        inputs = [Symbol(graph, node) for node in (w, g, graph.input(RATE), *moments)]
-        results = optimizer.update(*inputs, **settings)
-        updates |= {old.detail: new.node for old, new in zip([w, *moments], results, strict=True)}
-        if (constraint := f"constraint/{w.detail}") in outputs:
-            updates[w.detail] = graph.thaw(frozen, {w.detail: updates[w.detail]})[constraint]
-    tallies = [graph.apply("multiply", term, graph.size(BATCH)) for term in terms]
-    return plan(graph, updates, tallies=tallies, sparse=["X"] * sparse)
+    model = _Differentiated(step.graph, step.shapes, step.averages)
+    graph, updates = model.graph, model.updates(step, model.gradient)
+    tallies = [graph.apply("multiply", term, graph.size(BATCH)) for term in model.terms]
+    return plan(graph, updates, tallies=tallies, sparse=["X"] * step.sparse)
 
 
 @_remember
-def gradient_plan(frozen: Frozen, shapes: Shapes, sparse: bool) -> Plan:
+def gradient_plan(frozen: Frozen, shapes: Shapes, sparse: bool, averages: bool = False) -> Plan:
     """Plan adding a batch's gradients to the inputs ``total/name``, and tallying its objective."""
-    graph, _, terms, gradient = _differentiate(frozen, shapes)
-    totals = {graph.input(f"total/{w.detail}", w.shape): g for w, g in gradient.items()}
-    updates = {total.detail: graph.apply("add", total, g) for total, g in totals.items()}
-    return plan(graph, updates, tallies=terms, sparse=["X"] * sparse)
+    model = _Differentiated(frozen, shapes, averages)
+    graph, totals = model.graph, model.totals().items()
+    updates = {total.detail: graph.apply("add", total, model.gradient[k]) for k, total in totals}
+    return plan(graph, updates, tallies=model.terms, sparse=["X"] * sparse)
+
+
+@_remember
+def update_plan(step: Step) -> Plan:
+    """Plan an optimiser's step along the totals that `gradient_plan` made, and clearing those."""
+    model = _Differentiated(step.graph, step.shapes, step.averages)
+    graph, totals = model.graph, model.totals()
+    cleared = {t.detail: graph.spread(graph.constant(0), t.shape) for t in totals.values()}
+    return plan(graph, model.updates(step, totals) | cleared)
 
 
 @_remember
 def output_plan(frozen: Frozen, task: Task, output: str, sparse: bool, with_loss: bool) -> Plan:
-    """Plan writing one of `OUTPUTS` to the table ``result``, and perhaps tallying the loss."""
+    """Plan writing to the table ``result``, and perhaps tallying the loss.
+
+    `output` is one of `OUTPUTS`, or ``raw``, or ``layer/i``.
+    """
     graph = Graph()
     nodes = graph.thaw(frozen)
     linked = Symbol(graph, nodes["prediction"]) if "prediction" in nodes else None
-    result = OUTPUTS[output](task, Symbol(graph, nodes["raw"]), linked)
+    raw = Symbol(graph, nodes["raw"])
+    result = OUTPUTS[output](task, raw, linked).node if output in OUTPUTS else nodes[output]
     tallies = [nodes["loss"]] * with_loss
-    return plan(graph, {}, tallies=tallies, outputs={"result": result.node}, sparse=["X"] * sparse)
+    return plan(graph, {}, tallies=tallies, outputs={"result": result}, sparse=["X"] * sparse)
 
 
 def _prediction(task: Task, z: Any, linked: Any) -> Any:

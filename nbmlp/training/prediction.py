@@ -70,21 +70,33 @@ def _are_probabilities(values: NDArray[Any]) -> bool:
 
 
 def predict(
-    network: Network, parameters: Parameters, X: Any, output: str, dtype: Any, placement: Placement
+    network: Network,
+    parameters: Parameters,
+    X: Any,
+    output: str,
+    dtype: Any,
+    placement: Placement,
+    rows: NDArray[np.int64] | None = None,
 ) -> NDArray[Any]:
-    """Compute one of `plans.OUTPUTS` for each row of `X`."""
-    task, n_rows, is_sparse = network["task"], X.shape[0], sparse.issparse(X)
-    width = 1 if (output, task) == ("decision", "multiclass") else network["n_targets"]
-    result = np.empty((n_rows, width), dtype)
+    """Compute an output of `output_plan` for each row of `X`, or for the given `rows`."""
+    task, n_rows, is_sparse = (
+        network["task"],
+        X.shape[0] if rows is None else len(rows),
+        sparse.issparse(X),
+    )
     plan = output_plan(network["graph"], task, output, is_sparse, with_loss=False)
+    (axis,) = (axis for _, op, axis in plan.tables if op == "emit")
+    result = np.empty((n_rows, network["sizes"][axis]), dtype)
     with _open(plan, network, dtype, n_rows, placement) as forward:
         at_once = max(forward.workspace.block_rows, _AT_ONCE // X.shape[1])
-        at_once = n_rows if is_sparse or isinstance(X, DeviceArray) else at_once
+        at_once = n_rows if is_sparse or isinstance(X, DeviceArray) or rows is not None else at_once
         forward.workspace.write(network["values"] | parameters)
         for start in range(0, n_rows, at_once):
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
             forward.workspace.bind("X", block)
-            forward(np.arange(block.shape[0]), result[start : start + at_once])
+            forward(
+                np.arange(block.shape[0]) if rows is None else rows, result[start : start + at_once]
+            )
     # An undecided class shows as infinity. One reduction finds either without a mask of the result.
     top = result.max()
     if math.isnan(top) or (top == np.inf and output == "decision" and task != "regression"):

@@ -12,8 +12,8 @@ from nbmlp.training.validation import Rows
 class Shuffler:
     """Shuffles the previous epoch's order, as scikit-learn does, perhaps while that trains."""
 
-    def __init__(self, progress: Progress, n_rows: int) -> None:
-        self._progress, self._n_rows = progress, n_rows
+    def __init__(self, progress: Progress, n_rows: int, replacement: bool = False) -> None:
+        self._progress, self._n_rows, self._replacement = progress, n_rows, replacement
         self._lock = threading.Lock()
         self._ahead: Rows | None = None
         self._bookmark: Any = None
@@ -22,7 +22,8 @@ class Shuffler:
         """Return the next epoch's order."""
         with self._lock:
             order = self._shuffled() if self._ahead is None else self._ahead
-            self._progress["order"], self._ahead, self._bookmark = order, None, None
+            self._progress["order"] = None if self._replacement else order
+            self._ahead = self._bookmark = None
         return order
 
     def look_ahead(self) -> None:
@@ -38,6 +39,10 @@ class Shuffler:
             self._progress["random_state"].set_state(self._bookmark)
 
     def _shuffled(self) -> Rows:
+        if self._replacement:
+            return self._progress["random_state"].randint(
+                self._n_rows, size=self._n_rows, dtype=np.int64
+            )
         previous = self._progress["order"]
         if previous is None or len(previous) != self._n_rows:
             order = np.arange(self._n_rows)

@@ -10,10 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp.graph.random import COUNTER_LIMIT, SEED, STEP
 from nbmlp.network.initialization import Parameters
-from nbmlp.network.objective import PER_WEIGHT
-from nbmlp.training.optimizers import OPTIMIZERS, RATE, RATE_CUT, SMALLEST_RATE, sgd_rate
-from nbmlp.training.plans import step_plan
+from nbmlp.network.objective import LEARNING_RATE, PER_WEIGHT
+from nbmlp.training import averaging
+from nbmlp.training.averaging import SHARE
+from nbmlp.training.optimizers import OPTIMIZERS, RATE
+from nbmlp.training.plans import Step, step_plan
+from nbmlp.training.schedules import RATE_CUT, SMALLEST_RATE, epoch_rate, step_rates
 from nbmlp.training.shuffling import Shuffler
+from nbmlp.training.stepping import load_steps
 from nbmlp.training.trainer import Trainer
 from nbmlp.training.validation import Rows
 
@@ -27,23 +31,30 @@ class StochasticTrainer(Trainer):
     """Adam or SGD, for up to `max_iter` epochs."""
 
     def _load(self) -> None:
-        options, progress = self.options, self.progress
+        options, progress, network = self.options, self.progress, self.network
         self._optimizer = OPTIMIZERS[options.solver]
         self._batch_size = self._choose_batch_size()
-        plan = step_plan(self.network["graph"], self.shapes, options.solver, self.is_sparse)
-        self._is_random = any(buffer.name == STEP for buffer in plan.buffers)
-        per_step = [RATE, PER_WEIGHT] + [SEED, STEP] * self._is_random
-        self._routine = self.workspace.load(plan, self._batch_size, per_step)
+        step = Step(
+            network["graph"], self.shapes, options.solver, self.is_sparse, bool(options.average)
+        )
+        used = {buffer.name for buffer in step_plan(step).buffers}
+        self._supplied = [
+            name for name in (RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE) if name in used
+        ]
+        self._routine = load_steps(self.workspace, network, step, self._batch_size, self._supplied)
 
-        self._moments = [f"{m}/{name}" for m in self._optimizer.moments for name in self.parameters]
-        if progress["moments"].keys() != set(self._moments):  # another solver came before
+        names = [f"{m}/{name}" for m in self._optimizer.moments for name in self.parameters]
+        self._moments = [name for name in names if name in used]
+        if not progress["moments"].keys() >= set(self._moments):  # another solver came before
             progress["moments"], progress["n_steps"] = {}, 0
         if progress["learning_rate_init"] != options.learning_rate_init:
             progress["learning_rate_init"], progress["n_rate_cuts"] = options.learning_rate_init, 0
-        self._shuffler = Shuffler(progress, self.n_rows)
-        self._first_step = progress["n_steps"]
+        iterates = averaging.iterates(self.parameters, progress) if options.average else {}
+        self._moments += iterates
+        self._shuffler = Shuffler(progress, self.n_rows, options.replacement)
+        self._first_step, self._first_epoch = progress["n_steps"], progress["n_epochs"]
         settings = {f"optimizer/{k}": v for k, v in self._optimizer.settings(options).items()}
-        self.workspace.write(settings | progress["moments"])
+        self.workspace.write(settings | progress["moments"] | iterates)
 
     def _choose_batch_size(self) -> int:
         if self.options.batch_size == "auto":
@@ -60,6 +71,11 @@ class StochasticTrainer(Trainer):
         weights = {name: self.workspace.read(name) for name, _ in self.shapes}
         moments = {name: self.workspace.read(name, copy=not is_final) for name in self._moments}
         return weights, moments, self._first_step + self._routine.n_steps_run
+
+    def _keep(self, state: tuple[Parameters, Parameters, int]) -> None:
+        super()._keep(state)
+        if self.options.average:
+            self.progress["fingerprint"] = averaging.fingerprint(self.parameters)
 
     def _close(self) -> None:
         super()._close()
@@ -85,19 +101,20 @@ class StochasticTrainer(Trainer):
         meanwhile = self._shuffler.look_ahead if looks_ahead else None
         for start in range(0, len(rows), _STRETCH * self._batch_size):
             stretch, weight_sums = self._weigh(rows[start : start + _STRETCH * self._batch_size])
-            self._routine.run(stretch, self._per_step(weight_sums), meanwhile)
+            self._routine.run(stretch, self._per_step(weight_sums, start), meanwhile)
             progress["n_steps"] += len(weight_sums)
             total, n_rows = total + self._routine.take_tally(), n_rows + len(stretch)
             if not math.isfinite(total):
                 break
         progress["n_samples_seen"] += len(rows)
+        progress["n_epochs"] += 1
         reason = self._end_epoch(total / n_rows)
         if reason is None:
             return False
         if (options.solver, options.learning_rate) != ("sgd", "adaptive"):
             self.log(f"{reason} Stopping.")
             return True
-        if (rate := sgd_rate(options, progress)) <= SMALLEST_RATE:
+        if (rate := epoch_rate(options, progress)) <= SMALLEST_RATE:
             self.log(f"{reason} Learning rate too small. Stopping.")
             return True
         progress["n_rate_cuts"], progress["n_bad_epochs"] = progress["n_rate_cuts"] + 1, 0
@@ -106,7 +123,10 @@ class StochasticTrainer(Trainer):
 
     def _next_rows(self) -> Rows:
         order = self._shuffler.next() if self.options.shuffle else np.arange(self.n_rows)
-        return order if self.rows is None else self.rows[order]
+        rows, weights = order if self.rows is None else self.rows[order], self.data.sample_weight
+        while self.options.replacement and weights is not None and not weights[rows].any():
+            rows = self._next_rows()  # a draw without weight has nothing to teach or to report
+        return rows
 
     def _weigh(self, rows: Rows) -> tuple[Rows, NDArray[np.float64]]:
         """Find each batch's sum of weights, and drop the batches that have none."""
@@ -118,14 +138,20 @@ class StochasticTrainer(Trainer):
             return rows, sums
         return rows[np.repeat(sums > 0, self._batch_size)[: len(rows)]], sums[sums > 0]
 
-    def _per_step(self, weight_sums: NDArray[np.float64]) -> dict[str, Any]:
-        progress, n_steps = self.progress, len(weight_sums)
-        rates = self._optimizer.rates(self.options, progress, n_steps)
-        per_step = {RATE: rates, PER_WEIGHT: 1 / weight_sums}
-        if self._is_random:
-            laps, steps = np.divmod(progress["n_steps"] + np.arange(n_steps), COUNTER_LIMIT)
-            per_step |= {SEED: (progress["seed"] + laps) % COUNTER_LIMIT, STEP: steps}
-        return per_step
+    def _per_step(self, weight_sums: NDArray[np.float64], start: int) -> dict[str, Any]:
+        """Supply the inputs of the steps that begin at row `start` of the epoch."""
+        options, progress, offsets = self.options, self.progress, np.arange(len(weight_sums))
+        firsts, steps = start + self._batch_size * offsets, progress["n_steps"] + offsets
+        rates = step_rates(options, progress, self._first_epoch, firsts / self.n_rows)
+        corrected = rates * self._optimizer.corrections(options, (steps + 1).astype(float))
+        values = {LEARNING_RATE: rates, RATE: corrected, PER_WEIGHT: 1 / weight_sums}
+        if STEP in self._supplied:
+            laps, values[STEP] = np.divmod(steps, COUNTER_LIMIT)
+            values[SEED] = (progress["seed"] + laps) % COUNTER_LIMIT
+        if options.average:
+            seen = progress["n_samples_seen"] + np.minimum(firsts + self._batch_size, self.n_rows)
+            values[SHARE] = averaging.shares(options, progress, seen)
+        return {name: values[name] for name in self._supplied}
 
 
 class IncrementalTrainer(StochasticTrainer):

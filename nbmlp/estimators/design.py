@@ -1,0 +1,156 @@
+"""From an estimator's parameters to the design of its network, refusing what cannot work."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp import registry
+from nbmlp.network.bound import Bound
+from nbmlp.network.layers import Design
+from nbmlp.network.objective import ALPHA
+from nbmlp.network.parts import Activation, Loss, Part, Regularizer
+from nbmlp.sklearn_private import InvalidParameterError
+from nbmlp.training.solvers import STOCHASTIC_SOLVERS
+
+# The parameters that tracing depends on. Some are shorthands for a regularizer.
+_SHORTHANDS = {"dropout": "dropout", "max_grad_norm": "gradient_clipping"}
+_TRACED = (
+    "activation",
+    "loss",
+    "alpha",
+    "regularizers",
+    "normalization",
+    "skip_connections",
+    "connectivity",
+)
+
+Source = dict[str, Any]
+
+
+def read_source(estimator: Any, is_sparse: bool) -> Source:
+    """Copy all that the network's design depends on."""
+    source = {name: _snapshot(getattr(estimator, name)) for name in (*_TRACED, *_SHORTHANDS)}
+    solver = None if estimator.solver in STOCHASTIC_SOLVERS else estimator.solver
+    return source | {"full_batch_solver": solver, "is_sparse": is_sparse}
+
+
+def _snapshot(value: Any) -> Any:
+    """Copy the containers in a parameter, which users may edit in place."""
+    if isinstance(value, Mapping):
+        return {key: _snapshot(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_snapshot, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def bind_activations(source: Source, n_hidden: int) -> list[Bound[Activation]]:
+    """Find each hidden layer's activation. With no such layer, one still chooses the weights."""
+    given = source["activation"]
+    if not is_list(given):
+        return [registry.bind(Activation, given)] * max(n_hidden, 1)
+    _check_length("activation", given, n_hidden, "hidden layer")
+    return [registry.bind(Activation, item) for item in (given if n_hidden else ["identity"])]
+
+
+def bind_design(source: Source, task: str, n_hidden: int) -> Design:
+    """Look up and check the parts, for classification or regression."""
+    loss = registry.bind(Loss, source["loss"])
+    if loss.part.task not in (None, task):
+        raise InvalidParameterError(f"The {loss.label} is for {loss.part.task}, not for {task}.")
+    for name in ("normalization", "skip_connections"):
+        if source[name] and not n_hidden:
+            raise InvalidParameterError(
+                f"{name} needs a hidden layer, but hidden_layer_sizes is empty."
+            )
+    if source["normalization"] == "batch" and source["full_batch_solver"]:
+        raise InvalidParameterError(_needs_batches("normalization='batch'", source))
+    return Design(
+        activations=bind_activations(source, n_hidden)[:n_hidden],
+        loss=loss,
+        regularizers=_bind_regularizers(source, n_hidden),
+        normalization=source["normalization"],
+        skip_connections=bool(source["skip_connections"]),
+        connectivity=_masks(source["connectivity"], n_hidden + 1),
+    )
+
+
+def _bind_regularizers(source: Source, n_hidden: int) -> list[Bound[Regularizer]]:
+    given = [(ALPHA, "l2", source["alpha"])]
+    given += [
+        (registry.name_of(key), key, value) for key, value in (source["regularizers"] or {}).items()
+    ]
+    for parameter, name in _SHORTHANDS.items():
+        if is_list(source[parameter]) or source[parameter]:
+            if any(key == name for _, key, _ in given):
+                raise InvalidParameterError(
+                    f"Give either `{parameter}` or regularizers[{name!r}], not both."
+                )
+            given.append((parameter, name, source[parameter]))
+    bound = [
+        Bound(name, registry.resolve(Regularizer, registry.regularizer_from(key, value)))
+        for name, key, value in given
+    ]
+    for regularizer in bound:
+        _check_regularizer(regularizer, source, n_hidden)
+    return sorted(bound, key=lambda regularizer: regularizer.part.order)
+
+
+def _check_regularizer(regularizer: Bound[Regularizer], source: Source, n_hidden: int) -> None:
+    part, label = regularizer.part, f"The {regularizer.label}"
+    methods = [name for name in part.METHODS if part.method(name)]
+    if source["full_batch_solver"] and methods != ["penalty"]:
+        raise InvalidParameterError(_needs_batches(label, source))
+    if source["is_sparse"] and not part.takes_sparse:
+        raise InvalidParameterError(f"{label} cannot be used with sparse X. Make X dense.")
+    if methods == ["perturb_hidden"] and not n_hidden:
+        raise InvalidParameterError(
+            f"{label} needs a hidden layer, but hidden_layer_sizes is empty."
+        )
+    for name, values in regularizer.per_layer.items():
+        _check_length(f"{label}'s {name}", values, n_hidden, "hidden layer")
+
+
+def _needs_batches(what: str, source: Source) -> str:
+    return (
+        f"{what} cannot be used with solver={source['full_batch_solver']!r}, which needs one fixed "
+        "objective. Use solver='adam' or 'sgd'."
+    )
+
+
+def _check_length(what: str, values: Any, length: int, each: str) -> None:
+    if len(values) != length:
+        raise InvalidParameterError(
+            f"{what} has {len(values)} entries, but hidden_layer_sizes calls for {length}: "
+            f"one for each {each}."
+        )
+
+
+def _masks(connectivity: Any, n_layers: int) -> list[NDArray[np.bool_] | None]:
+    if connectivity is None:
+        return []
+    _check_length("connectivity", connectivity, n_layers, "weight matrix, or None for a full one")
+    masks = [None if mask is None else np.asarray(mask) for mask in connectivity]
+    for layer, mask in enumerate(masks):
+        if mask is not None and not (mask.dtype.kind in "biuf" and np.isin(mask, (0, 1)).all()):
+            raise InvalidParameterError(f"connectivity[{layer}] must be a dense array of booleans.")
+    return [None if mask is None else mask.astype(bool) for mask in masks]
+
+
+def can_change_unseen(source: Source) -> bool:
+    """Tell whether some part is the user's own object, and every named one is still installed.
+
+    Such an object may have been edited since it was traced, though the parameter is the same.
+    """
+    activations = source["activation"] if is_list(source["activation"]) else [source["activation"]]
+    parts: list[tuple[type[Part], Any]] = [(Activation, item) for item in activations]
+    parts.append((Loss, source["loss"]))
+    for key, value in (source["regularizers"] or {}).items():
+        parts.append((Regularizer, value if isinstance(value, Part) else key))
+    is_own = any(not isinstance(registry.as_part(*part).function, str) for part in parts)
+    return is_own and all(registry.is_available(*part) for part in parts)

@@ -1,0 +1,150 @@
+"""The layers of a network, written once in NumPy and run on symbols."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.graph.nodes import BATCH, ONE
+from nbmlp.graph.operations import apply, stop_gradient
+from nbmlp.graph.symbols import Symbol
+from nbmlp.network.bound import Bound, n_pieces
+from nbmlp.network.normalization import Normalization
+from nbmlp.network.parts import Activation, Function, Loss, Regularizer
+from nbmlp.network.tracer import Tracer, Weights, activate
+
+PROJECTION = "skip_connections__weights"
+
+
+class Design(NamedTuple):
+    """Everything about a network that its user chooses, but its widths.
+
+    Attributes
+    ----------
+    activations : sequence
+        One for each hidden layer.
+    regularizers : sequence
+        In the order in which they apply.
+    connectivity : sequence
+        For each layer, a boolean mask of its weights or None; or empty.
+    """
+
+    activations: Sequence[Bound[Activation]]
+    loss: Bound[Loss]
+    regularizers: Sequence[Bound[Regularizer]]
+    normalization: str | None = None
+    skip_connections: bool = False
+    connectivity: Sequence[NDArray[np.bool_] | None] = ()
+
+
+class Layers:
+    """A design's parameters and forward pass, in a tracer's graph.
+
+    Parameters
+    ----------
+    widths : sequence of int
+        The number of features, of units in each hidden layer, and of outputs.
+
+    Attributes
+    ----------
+    weights : dict
+        Every trained value.
+    matrices : list of (str, int)
+        The name and the layer of those that are weight matrices.
+    masks : dict
+        The connectivity of the matrices that have one.
+    """
+
+    def __init__(self, tracer: Tracer, widths: Sequence[int], design: Design) -> None:
+        self.tracer, self.design, self.n_hidden = tracer, design, len(widths) - 2
+        self.axes = ["layer0"]
+        for layer, width in enumerate(widths[1:-1], 1):  # equal layers that are added share an axis
+            is_added = design.skip_connections and width == widths[layer - 1]
+            self.axes.append(self.axes[-1] if is_added else f"layer{layer}")
+        self.axes.append(tracer.graph.axis(widths[-1]))
+        tracer.graph.sizes.update(zip(self.axes, widths, strict=True))
+        self.weights: Weights = {}
+        self.matrices: list[tuple[str, int]] = []
+        self.masks: dict[str, Symbol] = {}
+        self.normalization = Normalization(tracer, design.normalization)
+        for layer, activation in enumerate(design.activations):
+            self._add_hidden(layer, activation)
+        self.weights |= tracer.learned(design.loss, self.axes[-1], 0)
+        self._add_affine(self.n_hidden, self.axes[-1])
+
+    def _add_hidden(self, layer: int, activation: Bound[Activation]) -> None:
+        sizes, below = self.tracer.graph.sizes, self.axes[layer]
+        axis = units = self.axes[layer + 1]
+        self.weights |= self.tracer.learned(activation, units, layer)
+        if (pieces := n_pieces(activation)) > 1:
+            sizes[axis := f"pieces{layer + 1}"] = pieces * sizes[units]
+        self._add_affine(layer, axis)
+        self.weights |= self.normalization.add(layer, axis)
+        if self.design.skip_connections and below != units:
+            self._add_matrix(f"{PROJECTION}/{layer}", layer, units)
+
+    def _add_affine(self, layer: int, axis: str) -> None:
+        graph, name = self.tracer.graph, f"coef/{layer}"
+        self._add_matrix(name, layer, axis)
+        self.weights[f"intercept/{layer}"] = self.tracer.parameter(
+            f"intercept/{layer}", (ONE, axis)
+        )
+        mask = self.design.connectivity[layer] if self.design.connectivity else None
+        if mask is not None:
+            if mask.shape != (shape := self.weights[name].shape):
+                raise ValueError(
+                    f"connectivity[{layer}] has shape {mask.shape}, but with these "
+                    f"hidden_layer_sizes and this data, the layer's weights have {shape}."
+                )
+            graph.values[f"mask/{name}"] = mask
+            self.masks[name] = Symbol(graph, graph.input(f"mask/{name}", (self.axes[layer], axis)))
+
+    def _add_matrix(self, name: str, layer: int, axis: str) -> None:
+        self.weights[name] = self.tracer.parameter(name, (self.axes[layer], axis))
+        self.matrices.append((name, layer))
+
+    def methods(self, name: str) -> list[tuple[Bound[Regularizer], Function]]:
+        """List the regularizers that have a method, in order."""
+        return [(r, method) for r in self.design.regularizers if (method := r.part.method(name))]
+
+    def connected(self, weights: Weights) -> Weights:
+        """Take away the slope of absent weights. They are zero already, so the values stay."""
+        return weights | {
+            name: apply("with_slope", stop_gradient(weights[name]), weights[name], mask)
+            for name, mask in self.masks.items()
+        }
+
+    def forward(self, weights: Weights, x: Symbol, shares: Symbol | None = None) -> list[Symbol]:
+        """List the input, each hidden layer's output, and the raw output.
+
+        For training, `shares` is each row's share of the batch's sample weight.
+        """
+        weights, outputs = self.connected(weights), [x]
+        for layer in range(self.n_hidden):
+            h = self._hidden(weights, outputs[-1], layer, shares)
+            if self.design.skip_connections:
+                projection = weights.get(f"{PROJECTION}/{layer}")
+                h = h + (outputs[-1] if projection is None else outputs[-1] @ projection)
+            outputs.append(h)
+        last = self.n_hidden
+        return [*outputs, outputs[-1] @ weights[f"coef/{last}"] + weights[f"intercept/{last}"]]
+
+    def _hidden(self, weights: Weights, x: Symbol, layer: int, shares: Symbol | None) -> Symbol:
+        tracer, graph, activation = self.tracer, self.tracer.graph, self.design.activations[layer]
+        W, b = weights[f"coef/{layer}"], weights[f"intercept/{layer}"]
+        if combine := activation.part.combine:
+            result = tracer.call(activation, combine, x, W, b, weights=weights, layer=layer)
+            z = tracer.conform(combine, result, (BATCH, W.node.shape[1]))
+            tracer.keep_rows_apart(combine, z, [x, *weights.values()])
+        else:
+            z = x @ W + b
+        pieces, axis = [self.normalization(z, weights, layer, shares)], self.axes[layer + 1]
+        if z.node.shape[1] != axis:
+            starts = range(0, z.shape[1], graph.sizes[axis])
+            pieces = [Symbol(graph, graph.slice(pieces[0].node, axis, start)) for start in starts]
+        h = activate(tracer, activation, pieces, weights, layer)
+        for regularizer, perturb in () if shares is None else self.methods("perturb_hidden"):
+            result = tracer.call(regularizer, perturb, h, tracer.rng, weights=weights, layer=layer)
+            h = tracer.conform(perturb, result, h.node.shape)
+        return h

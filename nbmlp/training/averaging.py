@@ -1,0 +1,40 @@
+"""Averaging the weights over the steps.
+
+The parameters under their own names hold the average, so validation and the fitted attributes need
+know nothing of it. The optimiser moves a copy of each, which is saved among its moments.
+"""
+
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.network.initialization import Parameters
+from nbmlp.training.options import Options, Progress
+
+ITERATE = "iterate"
+SHARE = "optimizer/share"  # the input that holds each step's share of the average
+
+
+def fingerprint(parameters: Parameters) -> int:
+    """Summarise the averaged weights, to notice if a user edits them."""
+    return sum(zlib.crc32(np.ascontiguousarray(value).data) for value in parameters.values())
+
+
+def iterates(parameters: Parameters, progress: Progress) -> Parameters:
+    """Return the weights that the optimiser carries on from: its own, unless those are stale."""
+    names = {name: f"{ITERATE}/{name}" for name in parameters}
+    is_known = all(iterate in progress["moments"] for iterate in names.values())
+    if is_known and progress["fingerprint"] == fingerprint(parameters):
+        return {iterate: progress["moments"][iterate] for iterate in names.values()}
+    progress["first_averaged"] = None
+    return {iterate: parameters[name] for name, iterate in names.items()}
+
+
+def shares(options: Options, progress: Progress, seen: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Weigh the next steps, after which the model will have `seen` so many samples."""
+    steps = progress["n_steps"] + np.arange(len(seen))
+    if progress["first_averaged"] is None and len(due := steps[seen >= options.average]):
+        progress["first_averaged"] = int(due[0])
+    first = progress["first_averaged"]
+    return np.ones(len(seen)) if first is None else 1 / np.maximum(steps - first + 1.0, 1)

@@ -1,0 +1,43 @@
+"""The learning rate of each step."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.training.options import Options, Progress
+
+SMALLEST_RATE, RATE_CUT = 1e-6, 5.0  # of the adaptive schedule
+
+
+def epoch_rate(options: Options, progress: Progress) -> float:
+    """Apply scikit-learn's schedules, which change the rate between epochs and only for SGD."""
+    rate = float(options.learning_rate_init)
+    if options.solver == "sgd" and options.learning_rate == "invscaling":
+        return rate * (progress["n_samples_seen"] + 1.0) ** -options.power_t
+    if options.solver == "sgd" and options.learning_rate == "adaptive":
+        return rate / RATE_CUT ** progress["n_rate_cuts"]
+    return rate
+
+
+def step_rates(
+    options: Options, progress: Progress, first_epoch: int, fractions: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Find the rates of the next steps, which begin at these `fractions` of the current epoch.
+
+    `first_epoch` counts the epochs before this call of `fit`.
+    """
+    rates, epochs = (
+        np.full(len(fractions), epoch_rate(options, progress)),
+        progress["n_epochs"] + fractions,
+    )
+    if callable(options.learning_rate):
+        factors = np.array([options.learning_rate(epoch) for epoch in epochs.tolist()], dtype=float)
+        if factors.shape != rates.shape or not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError("A callable learning_rate must return a finite number, not below 0.")
+        rates *= factors
+    elif options.learning_rate == "cosine":
+        rates *= (1 + np.cos(np.pi * (epochs - first_epoch) / options.max_iter)) / 2
+    if options.warmup_steps:
+        rates *= np.minimum(
+            1, (progress["n_steps"] + 1 + np.arange(len(rates))) / options.warmup_steps
+        )
+    return rates
