@@ -1,8 +1,7 @@
 """What the classifier and the regressor share: fitting, carrying on, and running the network."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from nbmlp.estimators.design import (
     read_source,
 )
 from nbmlp.estimators.history import History
+from nbmlp.estimators.state import FORMAT_VERSION, State, bookmark, is_fitted_attribute
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task, describe_network
 from nbmlp.network.initialization import Parameters, without_absent
@@ -33,32 +33,7 @@ from nbmlp.training.starting import initial_weights
 from nbmlp.training.stochastic import IncrementalTrainer
 from nbmlp.training.trainer import Trainer
 
-FORMAT_VERSION = 1
 _DEFAULT_LINKS = {"multiclass": "softmax", "regression": "identity"}
-
-
-class State(TypedDict):
-    """A fitted model, apart from its public attributes.
-
-    Attributes
-    ----------
-    format : int
-        The version of this layout.
-    dtype : str
-        The type that the model was trained in.
-    network : Network
-        Its formulas.
-    traced_from : dict
-        The estimator's parameters that those were traced from.
-    progress : Progress
-        Where training stopped.
-    """
-
-    format: int
-    dtype: str
-    network: Network
-    traced_from: dict[str, Any]
-    progress: Progress
 
 
 def has_stochastic_solver(estimator: Any) -> bool:
@@ -88,6 +63,9 @@ class BaseMLP(BaseEstimator, abc.ABC):
         self, y: Any, dtype: Any, previous: Network | None
     ) -> tuple[Task, int, NDArray[Any]]:
         """Return the task, the number of targets that the loss sees, and `Data.y`."""
+
+    def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
+        """Decide how `_encode` scales the targets."""
 
     def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return targets as the loss sees them, and weights, that stand for the training data."""
@@ -153,10 +131,10 @@ class BaseMLP(BaseEstimator, abc.ABC):
         self._validate_params()
         before, trainer = dict(vars(self)), None
         inherited = before if incremental or before["warm_start"] else {}
-        history, rewind = History(inherited), _bookmark(before.get("_state"))
+        history, rewind = History(inherited), bookmark(before.get("_state"))
         try:
             if "_state" not in inherited:
-                self.__dict__ = {k: v for k, v in before.items() if not _is_fitted_attribute(k)}
+                self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
             trainer = self._prepare(X, y, sample_weight, inherited, incremental, options)
             trainer.run(resuming="coefs_" in inherited)
             self._publish(trainer, history)
@@ -187,6 +165,7 @@ class BaseMLP(BaseEstimator, abc.ABC):
         X, y = inputs.for_training(self, X, y, dtype, options.placement, reset=previous is None)
         sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
         known = previous["network"] if previous else None
+        self._choose_units(y, sample_weight, resuming=previous is not None)
         task, n_targets, y = self._encode(y, X.dtype, known, **target_options)
         data = Data(X, y, tables.as_weights(sample_weight, y))
 
@@ -284,19 +263,3 @@ class BaseMLP(BaseEstimator, abc.ABC):
             dtype = np.dtype(np.float64)
         values = weights.from_attributes(vars(self), network, dtype)
         return [predict(network, values, X, output, dtype, placement) for output in outputs]
-
-
-def _is_fitted_attribute(name: str) -> bool:
-    return name == "_state" or (name.endswith("_") and not name.startswith("_"))
-
-
-def _bookmark(state: State | None) -> Callable[[], None]:
-    """Return a function that puts a model's generator back where it is now.
-
-    Even a fit from scratch draws from that generator, unless `random_state` is a seed.
-    """
-    if state is None:
-        return lambda: None
-    generator = state["progress"]["random_state"]
-    position = generator.get_state(legacy=False)
-    return lambda: generator.set_state(position)

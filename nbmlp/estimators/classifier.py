@@ -27,7 +27,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     Parameters
     ----------
     loss : str, callable or Loss, default="log_loss"
-        What to minimise: "log_loss", a plugin's name, or a function ``f(y, z)`` of the logits.
+        What to minimise: "log_loss", "label_smoothing", "focal", "brier", a plugin's name, or a
+        function ``f(y, z)`` of the logits.
     {shared}
     classes_ : ndarray of shape (n_classes,)
         The sorted labels, or the column numbers of a multilabel y.

@@ -2,22 +2,26 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.metaestimators import available_if
 
+from nbmlp.estimators import parameters
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
+from nbmlp.estimators.predictive import Predictive
+from nbmlp.estimators.scaling import Scaling, may_centre, measure
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task
 from nbmlp.network.parts import Loss
-from nbmlp.registry import name_of
+from nbmlp.registry import bind, is_available, name_of
 from nbmlp.sklearn_private import InvalidParameterError
-from nbmlp.training.tables import as_float
+from nbmlp.training.device_input import to_host
+from nbmlp.training.tables import as_float, as_weights
 
 
 @with_shared_docs
@@ -29,8 +33,16 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     Parameters
     ----------
     loss : str, callable or Loss, default="squared_error"
-        What to minimise: "squared_error", "poisson", a plugin's name, or a function ``f(y, z)``.
+        What to minimise: "squared_error", "absolute_error", "huber", "quantile", "poisson",
+        "gamma", "tweedie", "gaussian", "gaussian_mixture", a plugin's name, or a function
+        ``f(y, z)``.
+    scale_target : bool, default=False
+        Whether to train on standardised targets, and undo that in every prediction. Under a log
+        link they are only divided by their mean. The loss, its settings and `coefs_` are in the
+        scaled units, which the first fit fixes.
     {shared}
+    target_offset_, target_scale_ : ndarray of shape (n_targets,)
+        Only with `scale_target`: the network was trained on ``(y - offset) / scale``.
 
     Examples
     --------
@@ -41,7 +53,14 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     """
 
     _estimator_task = "regression"
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **parameters.CONSTRAINTS,
+        "scale_target": ["boolean"],
+    }
+    # Asking for an output is unambiguous, so a Pipeline may route these without being told to.
+    __metadata_request__predict: ClassVar[dict[str, bool]] = {"quantiles": True, "return_std": True}
     loss: Any
+    scale_target: bool
 
     def __init__(
         self,
@@ -70,6 +89,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         epsilon: float = 1e-8,
         n_iter_no_change: float = 10,
         max_fun: int = 15000,
+        scale_target: bool = False,
         weight_init: Any = None,
         bias_init: float | None = None,
         normalization: str | None = None,
@@ -115,13 +135,48 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         """
         return self._fit(X, y, sample_weight, incremental=True)
 
+    def _as_columns(self, y: Any) -> NDArray[Any]:
+        # The first check lets through strings, and a None that then became NaN.
+        y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
+        return y.reshape(len(y), -1)
+
+    def _scaling(self) -> Scaling | None:
+        """Return the units that the model was fitted in, unless they are those of y."""
+        if "target_scale_" not in vars(self):
+            return None
+        return Scaling(self.target_offset_, self.target_scale_)
+
+    def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
+        if resuming:
+            self._check_units_still_suit()
+        elif self.scale_target:
+            loss, y = bind(Loss, self.loss), as_float(self._as_columns(y), np.float64, "y")
+            self._check_targets(y, loss)  # before scaling, so that an error quotes the user's value
+            scaling = measure(y, as_weights(sample_weight, y), may_centre(loss))
+            self.target_offset_, self.target_scale_ = scaling
+
+    def _check_units_still_suit(self) -> None:
+        scaling, remedy = self._scaling(), "Call fit with warm_start=False."
+        if bool(self.scale_target) != (scaling is not None):
+            raise ValueError(
+                f"The model was fitted with scale_target={not self.scale_target}, which "
+                f"partial_fit and warm_start cannot change. {remedy}"
+            )
+        if scaling and is_available(Loss, self.loss):
+            loss = bind(Loss, self.loss)
+            if not may_centre(loss) and scaling.offset.any():
+                raise ValueError(
+                    f"scale_target has centred y, which the {loss.label} does not allow. {remedy}"
+                )
+
     def _encode(
         self, y: Any, dtype: Any, previous: Network | None
     ) -> tuple[Task, int, NDArray[Any]]:
-        # The first check lets through strings, and a None that then became NaN.
-        y = check_array(y, ensure_2d=False, input_name="y", estimator=self)
-        y = as_float(y.reshape(len(y), -1), dtype, "y")
-        return "regression", y.shape[1], y
+        y, scaling = self._as_columns(y), self._scaling()
+        encoded = as_float(y, dtype, "y")  # also refuses what a prediction could not hold
+        if scaling and y.shape[1] == len(scaling.scale):  # the caller refuses any other width
+            encoded = as_float(scaling.apply(y), dtype, "y")
+        return "regression", y.shape[1], encoded
 
     def _check_targets(self, y: NDArray[Any], loss: Bound[Loss]) -> None:
         if loss.part.valid_targets is None:
@@ -133,18 +188,86 @@ class MLPRegressor(RegressorMixin, BaseMLP):
                 f"the {loss.label} ({name_of(loss.part.valid_targets).replace('_', ' ').strip()})."
             )
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Predict the targets.
+    def predict(self, X: Any, *, quantiles: Any = None, return_std: bool = False) -> Any:
+        """Predict the targets, or their quantiles.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The inputs.
+        quantiles : list of float, default=None
+            Levels between 0 and 1, to predict instead. The loss must offer them.
+        return_std : bool, default=False
+            Whether to return standard deviations too. The loss must offer them.
 
         Returns
         -------
-        ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions.
+        prediction : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            With `quantiles`, it has one more axis, last, for the levels.
+        std : ndarray of the same shape
+            Only with `return_std`.
         """
-        (prediction,) = self._run(X, "prediction")
-        return prediction[:, 0] if prediction.shape[1] == 1 else prediction
+        if quantiles is not None:
+            if return_std:
+                raise ValueError("Ask predict for either quantiles or return_std, not both.")
+            return _like_y(self._predictive(*self._run(X, "raw")).quantiles(quantiles))
+        if not return_std:
+            return self._in_units_of_y(*self._run(X, "prediction"))
+        prediction, raw = self._run(X, "prediction", "raw")
+        return self._in_units_of_y(prediction), _like_y(self._predictive(raw).std())
+
+    def sample(self, X: Any, n_draws: int = 1, random_state: Any = None) -> NDArray[Any]:
+        """Draw targets from each row's distribution. The loss must offer that.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        n_draws : int, default=1
+            How many to draw for each row.
+        random_state : int, RandomState or None, default=None
+            Seeds the draws. The estimator's own `random_state` is not used.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_draws) or (n_samples, n_targets, n_draws)
+            The draws.
+        """
+        check_scalar(n_draws, "n_draws", Integral, min_val=1)
+        predictive = self._predictive(*self._run(X, "raw"))
+        return _like_y(predictive.sample(int(n_draws), check_random_state(random_state)))
+
+    def log_density(self, X: Any, y: Any) -> NDArray[Any]:
+        """Compute the logarithm of each row's density at `y`. The loss must offer that.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The joint log-density of each row's targets.
+        """
+        predictive = self._predictive(*self._run(X, "raw"))
+        y = self._as_columns(to_host(y, "y", parameters.placement(self)))
+        return predictive.log_density(as_float(y, np.float64, "y"))
+
+    def _in_units_of_y(self, prediction: NDArray[Any]) -> NDArray[Any]:
+        if scaling := self._scaling():
+            prediction = scaling.undo(prediction).astype(prediction.dtype, copy=False)
+        return _like_y(prediction)
+
+    def _predictive(self, raw: NDArray[Any]) -> Predictive:
+        loss = bind(Loss, self._state["traced_from"]["loss"])
+        n_targets = self._state["network"]["n_targets"]
+        scaling = self._scaling() or Scaling(np.zeros(n_targets), np.ones(n_targets))
+        return Predictive(loss, raw, vars(self).get("learned_params_", {}), scaling)
+
+
+def _like_y(values: NDArray[Any]) -> NDArray[Any]:
+    """Drop the axis of targets, if there is only one."""
+    return values[:, 0] if values.shape[1] == 1 else values

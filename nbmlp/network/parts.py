@@ -148,6 +148,14 @@ class Loss(Part):
         ``valid_targets(y)`` is true for each target of a regressor that the loss can take.
     initial_bias : callable, optional
         ``initial_bias(y, sample_weight)`` gives the output layer's starting biases.
+    distribution : callable, optional
+        ``distribution(z)`` takes a NumPy array, and returns a regressor's distribution of y: an
+        object with any of SciPy's ``ppf(level)``, ``std()``, ``rvs(size, random_state)`` and
+        ``logpdf(y)``. The first two give (n_samples, n_targets), `size` adds a first axis of draws,
+        and ``logpdf`` is per element or per row.
+    target_scaling : {"standardize", "scale", "none"}, optional
+        What ``scale_target=True`` may do to y: shift and scale it, only scale it, or nothing. By
+        default the first, or the last if there is a `link` or `valid_targets`.
     check : callable, optional
         Takes settings, and raises ValueError if they are out of range.
     **settings
@@ -155,7 +163,16 @@ class Loss(Part):
     """
 
     kind = "loss"
-    _extras = "task", "link", "n_outputs", "valid_targets", "initial_bias", "check"
+    _extras = (
+        "task",
+        "link",
+        "n_outputs",
+        "valid_targets",
+        "initial_bias",
+        "distribution",
+        "target_scaling",
+        "check",
+    )
 
     def __init__(
         self,
@@ -166,12 +183,15 @@ class Loss(Part):
         n_outputs: Function | None = None,
         valid_targets: Function | None = None,
         initial_bias: Function | None = None,
+        distribution: Function | None = None,
+        target_scaling: str | None = None,
         check: Function | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(function, **settings)
         self.task, self.link, self.n_outputs = task, link, n_outputs
         self.valid_targets, self.initial_bias, self.check = valid_targets, initial_bias, check
+        self.distribution, self.target_scaling = distribution, target_scaling
 
 
 class Regularizer(Part):

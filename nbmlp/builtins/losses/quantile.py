@@ -1,0 +1,104 @@
+"""The pinball loss, for several quantiles that cannot cross.
+
+Each target has a block of raw outputs: its lowest quantile, then the gap up to each next one,
+before a softplus.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nbmlp.builtins.losses.statistics import Array, weighted_quantiles
+from nbmlp.network.parts import Loss
+
+_LEAST_GAP = 1e-3  # of the widest: tied quantiles would start where the softplus has no slope
+
+
+def _levels(quantiles: Any) -> Any:
+    """Sort the levels. A bare number may be traced, and is left as it is."""
+    return np.sort(quantiles) if np.ndim(quantiles) else quantiles
+
+
+def _count(quantiles: Any) -> int:
+    return len(quantiles) if np.ndim(quantiles) else 1
+
+
+def _ordered(z: Any, n_levels: int) -> list[Any]:
+    """List each target's quantiles, as a matrix with a column for each level."""
+    is_lowest = np.arange(n_levels) == 0
+    return [
+        np.cumsum(np.where(is_lowest, block, np.logaddexp(block, 0)), axis=1)
+        for block in np.split(z, z.shape[1] // n_levels, axis=1)
+    ]
+
+
+def _pinball(error: Any, level: Any) -> Any:
+    return error * np.where(error > 0, level, level - 1)
+
+
+def quantile(y: Any, z: Any, *, quantiles: Any) -> Any:
+    levels, n_levels = _levels(quantiles), _count(quantiles)
+    if n_levels == 1:
+        return _pinball(y - z, levels)
+    return sum(_pinball(y[:, j : j + 1] - q, levels) for j, q in enumerate(_ordered(z, n_levels)))
+
+
+def median(z: Any, *, quantiles: Any) -> Any:
+    """Interpolate the level 0.5, or take the nearest if all are on one side of it."""
+    if (n_levels := _count(quantiles)) == 1:
+        return z
+    shares = np.array([np.interp(0.5, _levels(quantiles), row) for row in np.eye(n_levels)])
+    return np.hstack([np.sum(q * shares, axis=1, keepdims=True) for q in _ordered(z, n_levels)])
+
+
+class Quantiles:
+    """The levels that were fitted, which is all that the loss knows of the distribution."""
+
+    def __init__(self, z: Array, *, quantiles: Any) -> None:
+        self._levels = np.atleast_1d(_levels(quantiles))
+        self._values = np.stack(_ordered(z, len(self._levels)), axis=1)
+
+    def ppf(self, level: float) -> Array:
+        distances = abs(self._levels - level)
+        if distances.min() > 1e-7:  # a level may have passed through float32
+            raise ValueError(
+                f"The loss 'quantile' was fitted with quantiles={self._levels.tolist()}, so it "
+                f"cannot predict {level}. Add that to loss__quantiles, and fit again."
+            )
+        return self._values[..., distances.argmin()]
+
+
+def n_outputs(n_targets: int, *, quantiles: Any) -> int:
+    return n_targets * _count(quantiles)
+
+
+def initial_bias(y: Array, sample_weight: Array, *, quantiles: Any) -> Array:
+    values = weighted_quantiles(y, sample_weight, np.atleast_1d(_levels(quantiles))).T
+    gaps = np.diff(values, axis=1)
+    widest = gaps.max(axis=1, keepdims=True, initial=0)
+    gaps = np.where(gaps > 0, gaps, _LEAST_GAP * np.where(widest > 0, widest, 1))
+    return np.hstack([values[:, :1], gaps + np.log(-np.expm1(-gaps))]).ravel()
+
+
+def check(*, quantiles: Any) -> None:
+    levels = np.atleast_1d(quantiles)
+    is_list = levels.dtype.kind == "f" and levels.shape == (len(np.unique(levels)),)
+    if not (is_list and levels.size and ((levels > 0) & (levels < 1)).all()):
+        raise ValueError(
+            "The quantile loss needs `quantiles` to be one or more different numbers between "
+            f"0 and 1, not {quantiles!r}."
+        )
+
+
+LOSS = Loss(
+    quantile,
+    task="regression",
+    link=median,
+    n_outputs=n_outputs,
+    initial_bias=initial_bias,
+    distribution=Quantiles,
+    target_scaling="standardize",
+    check=check,
+    # Here and not in the signature, where a tuple would make a bare number fixed at tracing.
+    quantiles=(0.1, 0.5, 0.9),
+)

@@ -1,0 +1,35 @@
+"""Weighted summaries of targets, and the root finder that some need. None of this is traced."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_MOST_HALVINGS = 1100  # enough to narrow the widest finite interval
+_TOLERANCE = 1e-14
+
+
+def weighted_mean(y: Array, sample_weight: Array) -> Array:
+    """Average each column, in float64."""
+    return (sample_weight / sample_weight.sum(dtype=float)).astype(float) @ y
+
+
+def weighted_quantiles(y: Array, sample_weight: Array, levels: Any) -> Array:
+    """Find each column's quantiles, as though rows were repeated by their weights."""
+    weights = sample_weight.astype(float)
+    return np.quantile(y, levels, axis=0, weights=weights, method="inverted_cdf").astype(float)
+
+
+def bisect(increasing: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """Find where each element of a function crosses zero, between `low` and `high`."""
+    least = _TOLERANCE * np.minimum(high - low, 1)
+    for _ in range(_MOST_HALVINGS):
+        middle = low / 2 + high / 2
+        if not (high - low > least + _TOLERANCE * abs(middle)).any():
+            break
+        is_below = increasing(middle) < 0
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return middle

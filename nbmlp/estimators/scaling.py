@@ -1,0 +1,52 @@
+"""The change of units that `scale_target` makes between y and what the loss sees."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.network.bound import Bound
+from nbmlp.network.parts import Loss
+from nbmlp.sklearn_private import InvalidParameterError
+
+_ROUNDING = 16 * np.finfo(float).eps
+
+
+class Scaling(NamedTuple):
+    """Each target's offset and scale: the loss sees ``(y - offset) / scale``."""
+
+    offset: NDArray[np.float64]
+    scale: NDArray[np.float64]
+
+    def apply(self, y: NDArray[Any]) -> NDArray[np.float64]:
+        return (y - self.offset) / self.scale
+
+    def undo(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        return values * self.scale + self.offset
+
+
+def may_centre(loss: Bound[Loss]) -> bool:
+    """Tell whether a loss's targets may be shifted too. If not even scaled, that is an error."""
+    part, allowed = loss.part, loss.part.target_scaling
+    if allowed is None and part.link is None and part.valid_targets is None:
+        return True
+    if allowed not in ("standardize", "scale"):
+        raise InvalidParameterError(
+            f"scale_target=True cannot be used with the {loss.label}, whose target_scaling is "
+            f"{allowed!r}. It must be 'standardize' or 'scale'."
+        )
+    return allowed == "standardize"
+
+
+def measure(y: NDArray[Any], sample_weight: NDArray[Any] | None, centre: bool) -> Scaling:
+    """Find each column's mean and standard deviation or, without `centre`, its mean magnitude."""
+    if sample_weight is not None:
+        y, sample_weight = y[sample_weight > 0], sample_weight[sample_weight > 0]
+    unit = np.ldexp(1.0, np.frexp(abs(y).max(axis=0))[1] - 1)  # or squares could overflow
+    y = y / unit
+    if not centre:
+        size = np.average(abs(y), axis=0, weights=sample_weight)
+        return Scaling(np.zeros_like(size), np.where(size > 0, size * unit, 1))
+    mean = y[0] + np.average(y - y[0], axis=0, weights=sample_weight)  # exact for a constant
+    std = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=sample_weight))
+    return Scaling(mean * unit, np.where(std > _ROUNDING, std * unit, 1))
