@@ -5,6 +5,7 @@ from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.graph.operations import stop_gradient
 from nbmlp.graph.random import Random
+from nbmlp.graph.scalars import elementwise
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.hookspecs import hookimpl
 from nbmlp.network.objective import Objective
@@ -26,6 +27,7 @@ __all__ = [
     "PluginWarning",
     "Random",
     "Regularizer",
+    "elementwise",
     "hookimpl",
     "stop_gradient",
 ]

@@ -32,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return command
 
     add("plugins", _plugins, "list every activation, loss and regularizer")
-    add("check", _check, "run the contract checks on a part").add_argument("name", metavar="NAME")
+    check = add("check", _check, "run the contract checks on a part")
+    check.add_argument("name", metavar="NAME")
+    check.add_argument("--device", default="cpu", help="cpu (the default), cuda, or such as cuda:1")
     add("info", _info, "show versions, the instruction set, threads, GPUs and the cache")
     benchmark.add_arguments(add("benchmark", benchmark.run, "time a network beside scikit-learn"))
     arguments = parser.parse_args(argv)
@@ -75,9 +77,9 @@ def _check(arguments: argparse.Namespace) -> int:
     for kind, name, package, _ in matches:
         print(f"{kind.kind} {name} ({package})")
         try:
-            for check in testing.check_part(kind(name)):
+            for check in testing.check_part(kind(name), arguments.device):
                 print(f"  ok    {check}")
-        except (testing.ContractError, ValueError) as error:
+        except (testing.ContractError, ValueError, DeviceError) as error:
             print(f"  FAIL  {error}")
             status = 1
     return status

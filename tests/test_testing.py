@@ -4,9 +4,11 @@ from scipy import special
 
 import nbmlp
 from nbmlp import registry, testing
+from nbmlp.testing import comparison, contracts
 from tests.network import examples
 
-PARTS = {f"{e.kind.kind}-{e.name}": e.kind(e.name) for e in registry.catalogue().entries} | {
+REGISTERED = {f"{e.kind.kind}-{e.name}": e.kind(e.name) for e in registry.catalogue().entries}
+PARTS = REGISTERED | {
     "swiglu": nbmlp.Activation(examples.swiglu),
     "maxout": nbmlp.Activation(examples.maxout),
     "prelu": nbmlp.Activation(examples.prelu),
@@ -50,3 +52,15 @@ def depends_on_being_traced(z):
 def test_faults_are_found(part, message):
     with pytest.raises(testing.ContractError, match=message):
         testing.check_part(part)
+
+
+@pytest.mark.parametrize("name", REGISTERED)
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu), "cuda-simulator"])
+def test_registered_parts_keep_their_contract_on_cuda(request, monkeypatch, name, device):
+    if device == "cuda-simulator":  # which is slow, so it gets small cases and only one extreme
+        request.getfixturevalue("simulator")
+        monkeypatch.setattr(contracts, "_WIDTH", 3)
+        monkeypatch.setattr(contracts, "_N_TARGETS", 3)
+        extreme_points = comparison._extreme_points
+        monkeypatch.setattr(comparison, "_extreme_points", lambda *a: extreme_points(*a)[-1:])
+    assert testing.check_part(PARTS[name], "cuda")

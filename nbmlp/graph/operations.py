@@ -111,6 +111,13 @@ def _logaddexp_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
     return chain(g, special.expit(a - b)), chain(g, special.expit(b - a))
 
 
+def _refuse_second_derivative(*arguments: Any) -> tuple[Any, ...]:
+    raise ValueError(
+        "A function from nbmlp.elementwise has no second derivative, which this needs. "
+        "Write it as a NumPy formula, or use a first-order solver."
+    )
+
+
 def _gaussian(a: Any) -> Any:
     return 2 / np.sqrt(np.pi) * np.exp(-(a**2))
 
@@ -153,6 +160,8 @@ OPERATIONS: dict[str, Operation] = {
     "not_equal": _comparison(np.not_equal),
     # Uniform in (0, 1), from the whole numbers seed, step, stream, row and column.
     "draw": Operation(5, _draw),
+    # A function from `scalars.elementwise`. Only its derivative is ever differentiated.
+    "scalar": Operation(1, NotImplemented, _refuse_second_derivative),
     # The rest only steer derivatives. The planner replaces them by their first argument.
     "variable": Operation(1, lambda a: a, lambda g, y, a: (g,)),
     "stop": Operation(1, lambda a: a),

@@ -13,6 +13,7 @@ from nbmlp.graph.calls import HEADS, PRODUCTS, Buffer, Call, Head, Plan, read_wh
 from nbmlp.graph.formulas import WRITES, Formula, Instruction
 from nbmlp.graph.nodes import FOLDS, ONE, SCALAR, Graph, Node, Shape, ancestors
 
+_LONGEST_REPEATED = 1000  # operations, with repeats; a beta draw has more
 Split = tuple[int, str] | None  # a dimension and its axis, or None if one part does it all
 
 
@@ -91,23 +92,26 @@ def _place(order: list[Node]) -> dict[Node, _Slot]:
     """Give a slot to heads, folds, what they or the caller need, and what merges two matrices.
 
     Any other value is a formula of at most one matrix of its size. It is computed afresh wherever
-    it is used, which costs less than storing it.
+    it is used, which costs less than storing it, unless it is a very long formula of scalars.
     """
     operands = {arg for node in order if node.op in HEADS for arg in node.args}
     home: dict[Node, _Slot] = {}
     sources: dict[Node, set[Node]] = {}  # the placed nodes that a value is computed from
+    length: dict[Node, int] = {}  # the operations between those and the value
     slots: list[_Slot] = []
     for node in order:
         own = set().union(*(sources[arg] for arg in node.args))
+        length[node] = 1 + sum(length[arg] for arg in node.args)
         placed = (
             node.op in HEADS | FOLDS | WRITES
             or (node in operands and node.op != "input")
             or sum(source.shape == node.shape for source in own) > 1
+            or (node.shape == SCALAR and length[node] > _LONGEST_REPEATED)
         )
         if placed:
             home[node] = _find_slot(node, {source: home[source] for source in own}, slots)
             home[node].members.append(node)
-        sources[node] = {node} if placed else own
+        sources[node], length[node] = ({node}, 0) if placed else (own, length[node])
     return home
 
 
@@ -216,7 +220,8 @@ def _formula(
         elif node.op == "spread":
             position[node] = position[node.args[0]]
         elif node.op not in WRITES:
-            position[node] = add(node, node.op, node.args, None if node.args else node.detail)
+            detail = None if node.op in FOLDS else node.detail
+            position[node] = add(node, node.op, node.args, detail)
     for node in results:
         op, value = (node.op, node.args) if node.op in WRITES else ("store", [node])
         add(node, op, value, operands[_buffer(node)])

@@ -12,9 +12,9 @@ from nbmlp.graph.symbols import Symbol, Width, lift, scalar
 SEED, STEP = "random/seed", "random/step"  # the inputs that the trainer supplies for each step
 COUNTER_LIMIT = 2**24  # counters travel as floats, and float32 holds whole numbers up to here
 
-# An attempt of Marsaglia and Tsang's method succeeds over 95% of the time, so six leave one draw
-# in 10**8 at the fallback, which is close to the distribution's median.
-_GAMMA_ATTEMPTS = 6
+# An attempt of Marsaglia and Tsang's method succeeds over 95% of the time, so four leave one draw
+# in 10**5 at the fallback, which is close to the distribution's median.
+_GAMMA_ATTEMPTS = 4
 
 
 def _size(size: Any, a: Any, b: Any) -> Any:

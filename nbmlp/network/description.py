@@ -42,6 +42,8 @@ class Network(TypedDict):
         The number of columns in y as the loss sees it, and in a prediction.
     couples_rows : bool
         Whether a step needs its whole batch at once.
+    has_scalars : bool
+        Whether it calls functions from `elementwise`, which are not part of this description.
     """
 
     task: Task
@@ -53,6 +55,7 @@ class Network(TypedDict):
     widths: tuple[int, ...]
     n_targets: int
     couples_rows: bool
+    has_scalars: bool
 
 
 def describe_network(task: Task, widths: Sequence[int], design: Design) -> Network:
@@ -76,13 +79,14 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
     outputs |= training_outputs(layers, (x, y, sample_weight), losses)
     return Network(
         task=task,
-        graph=freeze(outputs),
+        graph=(frozen := freeze(outputs)),
         sizes=graph.sizes,
         values=graph.values | {PENALTY_SHARE: 1.0},
         parameters=tracer.parameters,
         starts=tracer.starts,
         widths=tuple(widths),
         n_targets=n_targets,
+        has_scalars=any(op == "scalar" for op, *_ in frozen[0]),
         couples_rows=bool(layers.methods("gradient") or layers.normalization.statistics),
     )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.backends.cpu.workspace import CPUWorkspace
+from nbmlp.backends.placement import Placement
 from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import BATCH, Node
 from nbmlp.graph.planning import plan
@@ -64,9 +64,9 @@ class Case:
     has_derivatives: bool = True
 
 
-def compare(case: Case) -> list[str]:
+def compare(case: Case, device: str) -> list[str]:
     """Run every comparison of a case, and name them."""
-    compiled, passed = _Compiled(case), []
+    compiled, passed = _Compiled(case, Placement.parse(device, n_jobs=1)), []
     point = compiled.point
     expected = _in_numpy(case, point)
     slopes = {name: _differences(case, point, name) for name in compiled.variables}
@@ -93,8 +93,8 @@ def _mixture(shape: tuple[int, ...]) -> Array:
 class _Compiled:
     """A case's results, and the gradient of their weighted sum, as one plan."""
 
-    def __init__(self, case: Case) -> None:
-        tracer = Tracer(case.multiclass)
+    def __init__(self, case: Case, placement: Placement) -> None:
+        tracer, self._placement = Tracer(case.multiclass), placement
         self._graph = graph = tracer.graph
         symbols = []
         for name, value, _, is_batch in case.inputs:
@@ -123,7 +123,7 @@ class _Compiled:
         return tuple(self._graph.sizes.get(axis, N_ROWS) for axis in node.shape)
 
     def __call__(self, point: dict[str, Array], dtype: str) -> tuple[list[Array], dict[str, Array]]:
-        with contextlib.closing(CPUWorkspace(dtype, self._graph.sizes, 1)) as workspace:
+        with contextlib.closing(self._placement.open(dtype, self._graph.sizes)) as workspace:
             routine = workspace.load(self._plan, N_ROWS)
             workspace.write({**self._graph.values, **point, SEED: 0, STEP: 0})
             routine.run(np.arange(N_ROWS))

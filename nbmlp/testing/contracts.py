@@ -19,19 +19,21 @@ _N_TARGETS = 5
 _LINK_LIMIT = 30.0  # the raw outputs that a loss with an exponential link must survive
 
 
-def check_part(part: Part) -> list[str]:
+def check_part(part: Part, device: str = "cpu") -> list[str]:
     """Check an `Activation`, a `Loss` or a `Regularizer`, and name the checks that it passed."""
     if isinstance(part, Activation):
-        return check_activation(part)
-    return check_loss(part) if isinstance(part, Loss) else check_regularizer(part)
+        return check_activation(part, device)
+    return check_loss(part, device) if isinstance(part, Loss) else check_regularizer(part, device)
 
 
-def check_activation(activation: Any) -> list[str]:
+def check_activation(activation: Any, device: str = "cpu") -> list[str]:
     """Check an activation. It must stay finite for inputs of up to ±10,000.
 
     Parameters
     ----------
     activation : str, callable or Activation
+    device : str, default="cpu"
+        Where to run the compiled part.
 
     Returns
     -------
@@ -44,7 +46,7 @@ def check_activation(activation: Any) -> list[str]:
     def trace(tracer: Tracer, learned: Weights, *z: Any) -> tuple[Any]:
         return (activate(tracer, part, z, learned, 0),)
 
-    passed = compare(Case("activation", part, z, _calling(part.part.function), trace))
+    passed = compare(Case("activation", part, z, _calling(part.part.function), trace), device)
     if combine := part.part.combine:
         W, b = _normal(_WIDTH, _N_TARGETS), _normal(_WIDTH, 1)
         inputs = [
@@ -52,11 +54,11 @@ def check_activation(activation: Any) -> list[str]:
             Input("W", W, True, False),
             Input("b", b, True, False),
         ]
-        passed += compare(Case("combine", part, inputs, _calling(combine)))
+        passed += compare(Case("combine", part, inputs, _calling(combine)), device)
     return passed
 
 
-def check_loss(loss: Any) -> list[str]:
+def check_loss(loss: Any, device: str = "cpu") -> list[str]:
     """Check a loss and its link.
 
     It must stay finite for raw outputs of up to ±10,000; or ±30 if it is a regression loss with a
@@ -65,6 +67,8 @@ def check_loss(loss: Any) -> list[str]:
     Parameters
     ----------
     loss : str, callable or Loss
+    device : str, default="cpu"
+        Where to run the compiled part.
 
     Returns
     -------
@@ -84,19 +88,21 @@ def check_loss(loss: Any) -> list[str]:
     for name, y, multiclass in _targets(part):
         z = Input("z", _normal(count_outputs(part, y.shape[1], multiclass)))
         inputs = [Input("y", y, is_free=False), z]
-        passed += compare(Case(name, part, inputs, run, trace, multiclass, limit))
+        passed += compare(Case(name, part, inputs, run, trace, multiclass, limit), device)
         if link:
             case = Case(f"{name} link", part, [z], _calling(link), None, multiclass, limit, False)
-            passed += compare(case)
+            passed += compare(case, device)
     return passed
 
 
-def check_regularizer(regularizer: Any) -> list[str]:
+def check_regularizer(regularizer: Any, device: str = "cpu") -> list[str]:
     """Check each method of a regularizer. They must stay finite for inputs of up to ±10,000.
 
     Parameters
     ----------
     regularizer : str, callable or Regularizer
+    device : str, default="cpu"
+        Where to run the compiled part.
 
     Returns
     -------
@@ -120,7 +126,7 @@ def check_regularizer(regularizer: Any) -> list[str]:
             if name == "gradient":
                 case.run = functools.partial(_gradient_in_numpy, method)
                 case.trace = functools.partial(_traced_gradient, part, method)
-            passed += compare(case)
+            passed += compare(case, device)
     return passed
 
 

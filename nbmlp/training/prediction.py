@@ -17,6 +17,7 @@ from nbmlp.backends.placement import Placement
 from nbmlp.graph.calls import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
+from nbmlp.registry import catalogue
 from nbmlp.training.plans import output_plan
 from nbmlp.training.tables import as_table
 
@@ -69,6 +70,12 @@ def _are_probabilities(values: NDArray[Any]) -> bool:
     return bool(values.min() > -1e-5 and values.max() < 1 + 1e-5)  # a difference of two may round
 
 
+def load_scalars(network: Network) -> None:
+    """Import the plugins, if a network calls scalar functions that one of them may define."""
+    if network["has_scalars"]:
+        catalogue()
+
+
 def predict(
     network: Network,
     parameters: Parameters,
@@ -84,6 +91,7 @@ def predict(
         X.shape[0] if rows is None else len(rows),
         sparse.issparse(X),
     )
+    load_scalars(network)
     plan = output_plan(network["graph"], task, output, is_sparse, with_loss=False)
     (axis,) = (axis for _, op, axis in plan.tables if op == "emit")
     result = np.empty((n_rows, network["sizes"][axis]), dtype)

@@ -12,7 +12,8 @@ from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.graph.operations import OPERATIONS, apply
 from tests.backends.driving import compute
 
-NAMES = [name for name in OPERATIONS if name not in ("variable", "stop", "with_slope", "draw")]
+OTHERS = "variable", "stop", "with_slope", "draw", "scalar"
+NAMES = [name for name in OPERATIONS if name not in OTHERS]
 
 # The largest error in units in the last place, for float32 and float64. The reference is NumPy's
 # or SciPy's float64, which has an error of its own. Operations not listed are exact.

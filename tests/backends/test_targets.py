@@ -26,7 +26,8 @@ def formula_of_every_operation(with_tally):
     x = graph.input("x", (BATCH, graph.axis(3)))
     total = graph.apply("add", graph.index(BATCH, 0), graph.fold("max", x, 1))
     for name, operation in OPERATIONS.items():
-        total = graph.apply(name, total, *[x] * (operation.arity - 1))
+        if name != "scalar":
+            total = graph.apply(name, total, *[x] * (operation.arity - 1))
     total = graph.fold("sum", total, 1)
     assert total.shape == (BATCH, ONE)
     (call,) = plan(graph, {"total": total}, tallies=[total] * with_tally).calls

@@ -6,11 +6,15 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+from numba.core.errors import NumbaError
 
-from nbmlp.backends.cpu.kernels import formula, moves, product, runner, sparse, tiles
+from nbmlp.backends.cpu.kernels import formula, moves, product, runner, scalar, sparse, tiles
 from nbmlp.backends.cpu.kernels.lanes import Vector
+from nbmlp.backends.cpu.records import SCALAR_PREFIX
 from nbmlp.backends.cpu.target import Target
 from nbmlp.graph.formulas import Formula
+from nbmlp.graph.scalars import Scalar, find_scalar
+from nbmlp.graph.tracing import FormulaError
 
 _HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., None]]] = {
     "runner": runner.build,
@@ -33,7 +37,22 @@ def compile_kernel(
     kernel: str | Formula, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
 ) -> bytes:
     """Compile a formula or a hand-written kernel, and export it as `entry`."""
-    return machine.emit_object(optimized_module(kernel, dtype, target, machine, entry))
+    try:
+        return machine.emit_object(optimized_module(kernel, dtype, target, machine, entry))
+    except (NumbaError, _NeedsRuntimeError) as error:
+        if function := _scalar(kernel):
+            raise FormulaError.about(function, f"Numba cannot compile it: {error}") from None
+        raise
+
+
+class _NeedsRuntimeError(RuntimeError):
+    """Compiled code calls Python, or allocates."""
+
+
+def _scalar(kernel: str | Formula) -> Scalar | None:
+    if isinstance(kernel, str) and kernel.startswith(SCALAR_PREFIX):
+        return find_scalar(kernel.removeprefix(SCALAR_PREFIX).partition("_")[0])
+    return None
 
 
 def optimized_module(
@@ -47,6 +66,8 @@ def optimized_module(
     vector = Vector(dtype, target)
     if isinstance(kernel, Formula):
         function = formula.build(kernel, vector)
+    elif own := _scalar(kernel):
+        function = scalar.build(own, vector)
     else:
         function = _HAND_WRITTEN[kernel](vector)
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
@@ -68,5 +89,7 @@ def optimized_module(
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     needs = [f.name for f in module.functions if f.name.startswith(("Py", "numba_", "NRT_"))]
     if needs:
-        raise RuntimeError(f"a kernel that must stand alone calls {needs}")
+        raise _NeedsRuntimeError(
+            f"a kernel must not allocate or use Python, but this calls {needs}"
+        )
     return module

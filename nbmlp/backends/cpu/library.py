@@ -9,12 +9,14 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from nbmlp.backends.cache import cached
+from nbmlp.backends.cpu.records import scalar_symbol
 from nbmlp.backends.cpu.target import Target, host
 from nbmlp.graph.formulas import Formula
+from nbmlp.graph.scalars import scalars_in
 
 ENTRY = "nbmlp_kernel"  # the one symbol that a compiled kernel exports
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _addresses: dict[tuple[str | Formula, np.dtype[Any]], int] = {}
 _engines: list[Any] = []  # they own the loaded code
 
@@ -45,6 +47,8 @@ def kernel_address(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
 
 
 def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
+    for key in scalars_in(kernel) if isinstance(kernel, Formula) else ():
+        llvm.add_symbol(symbol := scalar_symbol(key, dtype), kernel_address(symbol, dtype))
     target = host()
     machine = target_machine(target)
 

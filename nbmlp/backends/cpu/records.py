@@ -1,9 +1,12 @@
 """The records that Python fills in and kernels read. Addresses and strides are in bytes."""
 
+from typing import Any
+
 import numpy as np
 
 THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
 PANEL_BYTES = 2**15  # a panel of the right-hand factor should stay in the first-level cache
+SCALAR_PREFIX = "nbmlp_scalar_"
 
 
 def _record(*fields: str) -> np.dtype[np.void]:
@@ -81,6 +84,11 @@ JOB = _record(
     "counted",  # what to record there
 )
 FLAG_STRIDE = 128  # processors fetch cache lines in pairs
+
+
+def scalar_symbol(key: str, dtype: np.dtype[Any]) -> str:
+    """Name the kernel of a user's scalar function, for the linker."""
+    return f"{SCALAR_PREFIX}{key}_{dtype.name}"
 
 
 def offset(record: np.dtype[np.void], field: str) -> int:

@@ -8,12 +8,14 @@ import re
 import numpy as np
 import pytest
 
+import nbmlp
 from nbmlp.backends.cuda import program, records, schedule
 from nbmlp.backends.cuda.device import is_simulated
 from nbmlp.backends.cuda.simulator import KernelFault
 from nbmlp.backends.placement import Placement
 from nbmlp.graph.nodes import BATCH
 from tests.backends.driving import Trial
+from tests.backends.test_scalars import halvings, own_elu
 from tests.backends.test_targets import formula_of_every_operation
 from tests.graph import steps
 
@@ -68,6 +70,13 @@ def test_float32_cuda_code_has_no_doubles_but_its_tallies(compiler):
         "selp",
         "st",
     }
+
+
+def test_a_users_scalar_function_compiles_for_cuda(compiler):
+    step = steps.Step((3, 3))
+    step.outputs["out"] = nbmlp.elementwise(halvings, own_elu)(step.x).node
+    recipe = program.recipe("steps", scheduled(step, 4), np.dtype("f4"), REAL)
+    assert compiler.to_binary(compiler.to_ptx(recipe, (7, 5), "entry"), (7, 5))
 
 
 def test_a_cuda_binary_is_cached_on_disk(compiler, monkeypatch, tmp_path):

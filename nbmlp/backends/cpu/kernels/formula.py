@@ -22,10 +22,12 @@ from nbmlp.backends.cpu.kernels.lanes import (
     Lanes,
     Variable,
     Vector,
+    call,
     loop,
     select,
     vector_code,
 )
+from nbmlp.backends.cpu.records import scalar_symbol
 from nbmlp.graph.formulas import WRITES, Formula
 
 Values = dict[int, Lanes]  # by the position of the instruction
@@ -117,10 +119,21 @@ class _Emitter:
                     numbers if across_lanes else numbers.shuffle(numbers, [0] * self.vector.count)
                 )
                 values[i] = self.zeros.with_number(numbers)
+            elif op == "scalar":
+                dim = int(varies[1])
+                n_valid = self.bounds[dim][1] - (row, column)[dim] if across_lanes else row.like(1)
+                values[i] = self.call_scalar(detail, values[args[0]], n_valid)
             elif op == "constant":
                 values[i] = self.zeros.like(float(detail))
             else:
                 values[i] = FUNCTIONS[op](*(values[arg] for arg in args))
+
+    def call_scalar(self, key: str, x: Lanes, n_valid: Lanes) -> Lanes:
+        """Apply a user's function. It might never return from padding, so that is replaced."""
+        address, first = self.stack(1), x.shuffle(x, [0] * self.vector.count)
+        address.store(select(self.vector.first(n_valid), x, first))
+        call(self.builder, scalar_symbol(key, self.vector.dtype), ir.VoidType(), [address.value])
+        return address.load(self.vector.type)
 
     def new_totals(self, jobs: list[int]) -> dict[int, Variable]:
         ops = {i: self.instructions[i].op for i in jobs}

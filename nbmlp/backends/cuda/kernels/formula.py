@@ -13,6 +13,7 @@ import numpy as np
 from nbmlp.backends.cuda.kernels.dialect import Dialect, Function
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.operations import DRAW_BITS, mix
+from nbmlp.graph.scalars import scalars_in
 
 # `group` is (outer, is_active, start, stop, n_members, first_peer, peer_stride, n_peers): this
 # thread takes range(start, stop, n_members), and the one with start == 0 writes for the group.
@@ -82,6 +83,8 @@ class _Writer:
             return self.element(i) + ("" if self.formula.is_inner(i) else " if is_active else zero")
         if op == "constant":
             return f"real({float(detail)!r})"
+        if op == "scalar":
+            return f"real(scalar{int(detail, 16)}(v{args[0]}))"
         if op in ("head", "index"):
             return "head" if op == "head" else f"real({'column' if varies[1] else 'row'})"
         names = [f"v{arg}" for arg in args]
@@ -137,6 +140,7 @@ def build_dispatch(dialect: Dialect, with_head: bool) -> Function:
     lines = [f"def formula(number, {_PARAMETERS}):"]
     for number, formula in enumerate(dialect.recipe.formulas):
         if any(instruction.op == "head" for instruction in formula.instructions) == with_head:
+            names |= {f"scalar{int(k, 16)}": dialect.jit(f) for k, f in scalars_in(formula).items()}
             names[f"formula{number}"] = _define(dialect, source(formula), names)
             lines += [
                 f"    if number == {number}:",
