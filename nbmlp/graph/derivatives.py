@@ -1,6 +1,6 @@
 """Reverse-mode differentiation. It adds nodes to the same graph, so it can be applied again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from nbmlp.graph.nodes import Graph, Node, ancestors
 from nbmlp.graph.operations import OPERATIONS
@@ -9,21 +9,24 @@ from nbmlp.graph.symbols import Symbol
 
 def gradients(graph: Graph, terms: Iterable[Node], variables: Sequence[Node]) -> list[Node]:
     """Differentiate the sum of every element of `terms` with respect to each variable."""
-    terms, leaves = list(terms), set(variables)
-    order = ancestors(terms, lambda node: node not in leaves)
-    active = set(leaves)
-    for node in order:
-        if any(arg in active for arg in node.args):
-            active.add(node)
+    return propagate_back(graph, [(term, graph.constant(1)) for term in terms], variables)
 
+
+def propagate_back(
+    graph: Graph, seeds: Sequence[tuple[Node, Node]], variables: Sequence[Node]
+) -> list[Node]:
+    """Find each variable's adjoint from pairs of a value and its own: a vector-Jacobian product."""
+    leaves = set(variables)
+    order = ancestors([value for value, _ in seeds], lambda node: node not in leaves)
+    active = _dependents(order, leaves)
     adjoints: dict[Node, Node] = {}
 
     def contribute(node: Node, adjoint: Node) -> None:
         known = adjoints.get(node)
         adjoints[node] = adjoint if known is None else graph.apply("add", known, adjoint)
 
-    for term in terms:
-        contribute(term, graph.spread(graph.constant(1), term.shape))
+    for value, seed in seeds:
+        contribute(value, graph.spread(seed, value.shape))
     for node in reversed(order):
         if node in adjoints and node in active and node not in leaves:
             for arg, adjoint in zip(
@@ -32,6 +35,30 @@ def gradients(graph: Graph, terms: Iterable[Node], variables: Sequence[Node]) ->
                 if adjoint is not None and arg in active:
                     contribute(arg, _undo_broadcast(graph, adjoint, arg))
     return [adjoints.get(x) or graph.spread(graph.constant(0), x.shape) for x in variables]
+
+
+def differentiable_paths(
+    graph: Graph, values: Sequence[Node], variables: Collection[Node]
+) -> list[Node]:
+    """List, arguments first, the nodes that carry a derivative from the variables to the values."""
+    order = ancestors(values, lambda node: node not in variables)
+    active = _dependents(order, variables).difference(variables)
+    reached = active.intersection(values)
+    for node in reversed(order):
+        if node in reached:
+            pairs = zip(node.args, _pull_back(graph, node, node), strict=False)
+            reached.update(arg for arg, adjoint in pairs if adjoint is not None and arg in active)
+    return [node for node in order if node in reached]
+
+
+def _dependents(order: Sequence[Node], leaves: Collection[Node]) -> set[Node]:
+    """Find the leaves and the nodes that vary with them, other than in jumps."""
+    active = set(leaves)
+    for node in order:
+        is_flat = node.op in OPERATIONS and OPERATIONS[node.op].adjoints is None
+        if not is_flat and any(arg in active for arg in node.args):
+            active.add(node)
+    return active
 
 
 def _undo_broadcast(graph: Graph, adjoint: Node, arg: Node) -> Node:
