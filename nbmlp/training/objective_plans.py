@@ -1,0 +1,91 @@
+"""Plans of the objective without perturbations, and of its first and second derivatives.
+
+A step handles one block of rows. It adds to the tally, or to the inputs ``total/parameter``.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from nbmlp.graph.calls import Plan
+from nbmlp.graph.derivatives import gradients, propagate_back
+from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node
+from nbmlp.graph.planning import plan
+from nbmlp.graph.tangents import tangents
+from nbmlp.network.objective import PER_WEIGHT
+from nbmlp.training.plans import Shapes
+
+TOTAL, DIRECTION = "total", "direction"  # prefixes to the name of a parameter
+
+_remember = functools.lru_cache(maxsize=128)
+
+
+class FixedObjective:
+    """A network's graph as in prediction, with the objective's terms.
+
+    Attributes
+    ----------
+    outputs : dict
+        The network's named values. ``loss`` is scaled by one over the sum of sample weights.
+    weights : dict
+        Each trained parameter.
+    terms : dict
+        The named values whose elements add up to the objective.
+    """
+
+    def __init__(self, frozen: Frozen, shapes: Shapes) -> None:
+        self.graph = graph = Graph()
+        self.outputs = outputs = _thaw_with_shares(graph, frozen)
+        self.weights = {
+            name: graph.input(name, shape)
+            for name, shape in shapes
+            if f"statistic/{name}" not in outputs
+        }
+        self.terms = {k: x for k, x in outputs.items() if k == "loss" or k.startswith("penalty/")}
+
+    def gradient(self) -> list[Node]:
+        return gradients(self.graph, self.terms.values(), list(self.weights.values()))
+
+    def directions(self) -> dict[Node, Node]:
+        """Give each weight an input to move along."""
+        return {w: self.graph.input(f"{DIRECTION}/{k}", w.shape) for k, w in self.weights.items()}
+
+    def hessian_product(self) -> list[Node]:
+        return tangents(self.graph, self.gradient(), self.directions())
+
+    def gauss_newton_product(self) -> list[Node]:
+        """The same, with the raw output taken to be linear in the weights."""
+        graph, raw, directions = self.graph, self.outputs["raw"], self.directions()
+        (directions[raw],) = tangents(graph, [raw], directions)
+        # With `raw` as a leaf, weights reach the terms only as penalties or settings of the loss.
+        slopes = gradients(graph, self.terms.values(), list(directions))
+        changes = zip(directions, tangents(graph, slopes, directions), strict=True)
+        return propagate_back(graph, list(changes), list(self.weights.values()))
+
+    def accumulate(self, values: Sequence[Node]) -> dict[str, Node]:
+        """Make the updates that add a value to each weight's total."""
+        named = zip((f"{TOTAL}/{name}" for name in self.weights), values, strict=True)
+        return {k: self.graph.apply("add", self.graph.input(k, x.shape), x) for k, x in named}
+
+
+def _thaw_with_shares(graph: Graph, frozen: Frozen) -> dict[str, Node]:
+    """Normalise the sample weights before they meet the losses, or extreme ones could overflow."""
+    table = "batch", (), (BATCH, ONE), "sample_weight"
+    shares = graph.apply("multiply", graph.node(*table), graph.input(PER_WEIGHT))
+    rows = tuple(("input", *table[1:]) if row == table else row for row in frozen[0])
+    return graph.thaw((rows, frozen[1]), {"sample_weight": shares})
+
+
+@_remember
+def objective_plan(frozen: Frozen, shapes: Shapes, sparse: bool, with_gradient: bool) -> Plan:
+    """Plan tallying the objective, and perhaps totalling its gradient."""
+    model = FixedObjective(frozen, shapes)
+    updates = model.accumulate(model.gradient()) if with_gradient else {}
+    return plan(model.graph, updates, tallies=list(model.terms.values()), sparse=["X"] * sparse)
+
+
+@_remember
+def curvature_plan(frozen: Frozen, shapes: Shapes, sparse: bool, gauss_newton: bool) -> Plan:
+    """Plan totalling the product of the curvature with the inputs ``direction/parameter``."""
+    model = FixedObjective(frozen, shapes)
+    product = model.gauss_newton_product() if gauss_newton else model.hessian_product()
+    return plan(model.graph, model.accumulate(product), sparse=["X"] * sparse)
