@@ -10,7 +10,7 @@ import nbmlp
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"benchmark", "testing"},
+    {"benchmark", "inspection", "testing"},
     {"__init__"},
     {"estimators"},
     {"training"},

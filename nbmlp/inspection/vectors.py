@@ -1,0 +1,49 @@
+"""A model's weights as a flat vector, and such a vector as named arrays."""
+
+from typing import Any
+
+from nbmlp.graph.nodes import ONE
+from nbmlp.inspection.fitted import Fitted
+from nbmlp.training.flat import Vector
+
+
+def get_weights(model: Any) -> Vector:
+    """Copy every trained value into one vector.
+
+    It holds the weights, the biases and the learned settings, but not the running statistics of
+    batch normalisation.
+
+    Parameters
+    ----------
+    model : MLPClassifier or MLPRegressor
+        A fitted estimator.
+
+    Returns
+    -------
+    ndarray of shape (n_weights,)
+        The values as float64, in the order of `split_weights`.
+    """
+    fitted = Fitted(model)
+    return fitted.layout.pack(fitted.parameters(float))
+
+
+def split_weights(model: Any, vector: Any) -> dict[str, Vector]:
+    """Split flat weights, a gradient or a direction into named arrays.
+
+    Parameters
+    ----------
+    model : MLPClassifier or MLPRegressor
+        A fitted estimator.
+    vector : array-like of shape (n_weights,)
+        A number for each weight.
+
+    Returns
+    -------
+    dict
+        ``"coef/i"`` and ``"intercept/i"``, shaped like ``coefs_[i]`` and ``intercepts_[i]``, and
+        ``"name/i"`` for layer i of each trained entry of ``learned_params_``. They are in the
+        vector's order, and are views of it if it is a float64 array.
+    """
+    fitted = Fitted(model)
+    parts, axes = fitted.layout.unpack(fitted.vector(vector, "vector")), dict(fitted.shapes)
+    return {name: part[0] if axes[name][0] == ONE else part for name, part in parts.items()}
