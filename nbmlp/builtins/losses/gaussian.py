@@ -15,14 +15,21 @@ from scipy import special
 from nbmlp.builtins.losses.statistics import Array, weighted_mean
 from nbmlp.network.parts import Loss
 
+_NO_SPREAD = 1e-6  # of the floor
+
 
 def log_variance(raw: Any, min_variance: Any) -> Any:
     return np.logaddexp(raw, np.log(min_variance))
 
 
 def raw_variance(variance: Array, min_variance: float) -> Array:
-    """Invert `log_variance`, but stay far enough above the floor for there to be a slope."""
-    return np.log(np.maximum(variance - min_variance, min_variance))
+    """Invert `log_variance`, but stay far enough above the floor for there to be a slope.
+
+    A target with no spread starts at 1. At the floor, the errors that the random starting weights
+    make would have gradients large enough to throw SGD out.
+    """
+    excess = np.maximum(variance - min_variance, min_variance)
+    return np.log(np.where(variance > _NO_SPREAD * min_variance, excess, 1))
 
 
 def log_normal(error: Any, log_variance: Any) -> Any:
@@ -108,7 +115,7 @@ def _least_squares_slopes(error: Array, sample_weight: Array, min_variance: floa
     shares, n = sample_weight.astype(float) / sample_weight.sum(dtype=float), error.shape[1]
     # The extra rows keep the rounding noise of a constant target from explaining another.
     rows = np.vstack([error * np.sqrt(shares)[:, None], np.sqrt(min_variance) * np.eye(n)])
-    r = np.linalg.qr(rows, mode="r")
+    r: Any = np.linalg.qr(rows, mode="r")
     return np.concatenate([np.linalg.solve(r[:j, :j], r[:j, j]) for j in range(n)])
 
 

@@ -88,7 +88,9 @@ def initial_bias(
     weights, means, variances = _expect_and_maximize(y[rows] - centre, n_components, floor)
     means += 0.1 * np.sqrt(floor) * np.linspace(-1, 1, n_components)  # tied targets leave twins
     means += (centre - means @ weights)[:, None]
-    return np.r_[np.log(weights), means.ravel(), raw_variance(variances, min_variance).ravel()]
+    is_constant = np.ptp(y[rows], axis=0)[:, None] == 0
+    raw = raw_variance(np.where(is_constant, 0, variances), min_variance)
+    return np.r_[np.log(weights), means.ravel(), raw.ravel()]
 
 
 def _evenly_spaced(key: Array, sample_weight: Array, n_rows: int) -> Array:
