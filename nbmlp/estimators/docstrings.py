@@ -28,13 +28,13 @@ _SHARED = """\
     power_t : float, default=0.5
         The exponent of the "invscaling" schedule.
     max_iter : int, default=200
-        The most epochs, or iterations of "lbfgs", in one call of `fit`.
+        The most epochs, or iterations of a full-batch solver, in one call of `fit`.
     shuffle : bool, default=True
         Whether each epoch visits the rows in a new order.
     random_state : int, RandomState or None, default=None
         Seeds the weights, the validation split, the shuffling and the regularizers' draws.
     tol : float, default=1e-4
-        The least improvement that resets the patience. For "lbfgs", also the gradient tolerance.
+        The least improvement that resets the patience. On the full batch, the gradient tolerance.
     verbose : bool or int, default=False
         Whether to print a line for each epoch.
     warm_start : bool, default=False
@@ -54,7 +54,7 @@ _SHARED = """\
     n_iter_no_change : int, default=10
         The patience: how many epochs in a row may fail to improve by `tol`.
     max_fun : int, default=15000
-        The most evaluations of the objective by "lbfgs".
+        The most evaluations of the objective by "lbfgs" or "hessian_free".
     weight_init : str or callable, default=None
         "glorot", "he" or "lecun", which are uniform, or those with "_normal"; "orthogonal"; or
         ``f(random_state, fan_in, fan_out)``. By default the activation chooses.

@@ -118,7 +118,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     @available_if(has_stochastic_solver)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows. Not available with ``solver="lbfgs"``.
+        """Train for one epoch on these rows. Only with the solvers "adam" and "sgd".
 
         Parameters
         ----------

@@ -168,6 +168,6 @@ OPERATIONS: dict[str, Operation] = {
     "with_slope": Operation(
         3,
         lambda value, x, slope: value,
-        lambda g, y, value, x, slope: (None, chain(g, slope), None),
+        lambda g, y, value, x, slope: (g, chain(g, slope), None),
     ),
 }

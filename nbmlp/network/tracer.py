@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbmlp.graph.broadcasting import describe, rename
+from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
 from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.graph.random import Random
@@ -111,20 +112,29 @@ def activate(
 ) -> Symbol:
     """Apply an activation to its pieces."""
     function, derivative = activation.part.function, activation.part.derivative
-    # With a derivative of its own, the function supplies only those of its learned settings.
-    pieces = [stop_gradient(piece) for piece in z] if derivative else z
-    h = tracer.call(activation, function, *pieces, weights=weights, layer=layer)
-    h = tracer.conform(function, h, z[0].node.shape)
-    tracer.keep_rows_apart(function, h, [*z, *weights.values()])
+    graph, shape = tracer.graph, z[0].node.shape
+
+    def value(at: Weights) -> Symbol:
+        return tracer.conform(
+            function, tracer.call(activation, function, *z, weights=at, layer=layer), shape
+        )
+
+    tracer.keep_rows_apart(function, h := value(weights), [*z, *weights.values()])
     if derivative is None:
         return h
     slopes = tracer.call(activation, derivative, *z, weights=weights, layer=layer)
     slopes = slopes if isinstance(slopes, tuple) else (slopes,)
     if len(slopes) != len(z):
         raise FormulaError.about(derivative, f"it must return {len(z)} slopes, one for each input")
-    for piece, slope in zip(z, slopes, strict=True):
-        h = apply("with_slope", h, piece, slope)
-    return tracer.conform(derivative, h, z[0].node.shape)
+    h, pairs = stop_gradient(h), list(zip(z, slopes, strict=True))
+    for name in (learned_name(activation, setting, layer) for setting in activation.learnable):
+        # The function supplies the slopes by its learned settings, one for each element.
+        each = graph.node("variable", (graph.spread(weights[name].node, shape),), shape, name)
+        (slope,) = gradients(graph, [value(weights | {name: Symbol(graph, each)}).node], [each])
+        pairs.append((weights[name], Symbol(graph, slope)))
+    for argument, slope in pairs:
+        h = apply("with_slope", h, argument, slope)
+    return tracer.conform(derivative, h, shape)
 
 
 def sample_losses(

@@ -172,6 +172,8 @@ def test_the_branch_not_taken_contributes_nothing(branch):
 
 
 def test_operations_that_steer_derivatives():
-    traced = Traced(lambda a, b: a * stop_gradient(a) + apply("with_slope", b**2, b, a), A, B)
+    traced = Traced(
+        lambda a, b: a * stop_gradient(a) + apply("with_slope", stop_gradient(b**2), b, a), A, B
+    )
     np.testing.assert_allclose(traced(A, B), A**2 + B**2)
     np.testing.assert_allclose(traced.slopes(A, B), [A, A])

@@ -8,7 +8,7 @@ from scipy import sparse, special
 from sklearn.base import clone
 
 import nbmlp
-from nbmlp import MLPClassifier, MLPRegressor
+from nbmlp import MLPClassifier, MLPRegressor, inspection
 from tests.network import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -211,3 +211,21 @@ def test_a_link_that_gives_no_probabilities_is_named():
     model = MLPClassifier(loss=nbmlp.Loss("log_loss", link=np.negative), **PLAIN).fit(X, y > 0)
     with pytest.raises(ValueError, match="link must give probabilities"):
         model.predict_proba(X)
+
+
+def test_an_explicit_derivative_keeps_every_other_one():
+    def gated(gate, value, *, gain=nbmlp.Learnable(0.5)):  # noqa: B008
+        return np.sin(gain * gate) * value
+
+    def slopes(gate, value, *, gain):
+        return gain * np.cos(gain * gate) * value, np.sin(gain * gate)
+
+    traced, explicit = (
+        MLPRegressor(hidden_layer_sizes=3, activation=activation, **PLAIN).fit(X, y)
+        for activation in (gated, nbmlp.Activation(gated, derivative=slopes))
+    )
+    direction = inspection.get_weights(traced)
+    np.testing.assert_allclose(inspection.get_weights(explicit), direction, atol=1e-12)
+    np.testing.assert_allclose(
+        *(inspection.Hessian(m, X, y) @ direction for m in (traced, explicit))
+    )
