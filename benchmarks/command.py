@@ -20,7 +20,7 @@ from nbmlp.benchmark.job import DTYPES, Job, Shape
 from nbmlp.benchmark.timing import run_race, start_workers
 from nbmlp.benchmark.worker import ContestantDeviceError, ContestantError, Worker
 
-_RESULTS = Path(__file__).parent / "results"
+RESULTS = Path(__file__).parent / "results"
 _TRIAL_SHAPE = Shape((4, 4, 3), batch_size=4, steps_per_epoch=2, epochs=1)
 
 
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         jobs = _chosen_jobs(arguments)
         threads = options.chosen_threads(arguments)
         report = Report(threads, arguments.repeats, options.chosen_gpu_name(arguments))
-        output = arguments.output or (_RESULTS if report.gpu is None else _RESULTS / "cuda")
+        output = arguments.output or (RESULTS if report.gpu is None else RESULTS / "cuda")
         output.mkdir(parents=True, exist_ok=True)
     except DeviceError as error:
         print(f"error: {error}", file=sys.stderr)

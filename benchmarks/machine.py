@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
@@ -10,6 +11,12 @@ import joblib
 from benchmarks.peers import PEERS
 
 _PACKAGES = ("nbmlp", "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "numba-cuda")
+
+
+def describe_run(threads: int) -> dict[str, object]:
+    """Return what every saved record begins with: the date, the machine and the thread limit."""
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"date": date, "machine": describe_machine(), "threads": threads}
 
 
 def describe_machine() -> dict[str, object]:

@@ -3,10 +3,9 @@
 import json
 import statistics
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
 
 from benchmarks import startup
-from benchmarks.machine import describe_machine
+from benchmarks.machine import describe_run
 from benchmarks.shapes import GPU_AVERAGED
 from nbmlp.benchmark.table import format_method, format_race, format_spread, format_table
 from nbmlp.benchmark.timing import Race, median_ratio
@@ -91,12 +90,10 @@ class Report:
     def to_json(self) -> str:
         """Return every measurement, with the date, hardware and versions."""
         record = {
-            "date": datetime.now(UTC).isoformat(timespec="seconds"),
-            "machine": describe_machine(),
-            "threads": self.threads,
+            **describe_run(self.threads),
             "repeats": self.repeats,
             "races": {
-                dtype: {shape: _race_record(race) for shape, race in races.items()}
+                dtype: {shape: race_record(race) for shape, race in races.items()}
                 for dtype, races in self.races.items()
             },
             "geometric_means": {dtype: self.geometric_means(dtype) for dtype in self.races},
@@ -140,7 +137,8 @@ class Report:
         return f"A whole process that imports, fits 150 rows and predicts\n{format_table(rows)}"
 
 
-def _race_record(race: Race) -> dict[str, object]:
+def race_record(race: Race) -> dict[str, object]:
+    """Return a race's shape and every fit, for JSON."""
     contestants = {
         name: {
             "microseconds_per_step": statistics.median(race.step_times(name)),

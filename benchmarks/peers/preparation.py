@@ -43,10 +43,11 @@ def prepare(job: Job, X: np.ndarray, y: np.ndarray) -> Prepared:
         bound = np.sqrt(6 / (fan_in + fan_out))
         drawn = rng.uniform(-bound, bound, (fan_in + 1, fan_out)).astype(X.dtype, copy=False)
         layers.append((drawn[:-1], drawn[-1]))
-    return Prepared(X, labels, layers, _shuffled_epochs(job.shape, rng))
+    return Prepared(X, labels, layers, shuffled_epochs(job.shape, rng))
 
 
-def _shuffled_epochs(shape: Shape, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+def shuffled_epochs(shape: Shape, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+    """Yield each epoch's rows, with a line for each batch."""
     order = np.arange(shape.n_samples)
     for _ in range(shape.epochs):
         rng.shuffle(order)

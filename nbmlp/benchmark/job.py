@@ -1,7 +1,7 @@
 """The training job that every contestant is given, and its data."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -73,8 +73,7 @@ class Job:
     dtype : {"float32", "float64"}
     task : {"classification", "regression"}
     parts : dict
-        The estimator's ``activation``, ``loss``, ``dropout`` and ``regularizers``, where they
-        are not the defaults.
+        The estimator's parameters, such as ``activation``, where they are not the defaults.
     device : str
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
     precision : {"full", "tf32", "bfloat16"}
@@ -106,6 +105,10 @@ class Job:
     def __str__(self) -> str:
         precision = "" if self.gpu is None else f", nbmlp's precision: {self.precision}"
         return f"{self.shape}, {self.dtype}{precision}"
+
+    def warm_up(self) -> "Job":
+        """Return one epoch of this job, which is enough to import, compile and start threads."""
+        return replace(self, shape=replace(self.shape, epochs=1))
 
     def make_data(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a learnable ``X`` and ``y``, the same in every process."""

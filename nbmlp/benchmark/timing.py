@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from nbmlp.benchmark.job import Job
 from nbmlp.benchmark.worker import ContestantError, Fit, Worker
@@ -68,6 +68,7 @@ def run_race(
     repeats: int,
     advance: Callable[[], object] = lambda: None,
     timed_once: Collection[str] = (),
+    pause: float | None = None,
 ) -> Race:
     """Time `repeats` fits of each contestant, taking turns so that drift affects them alike.
 
@@ -84,21 +85,22 @@ def run_race(
         Called after each of the ``(repeats + 1) * len(workers)`` turns.
     timed_once : collection of str, optional
         Contestants so slow that they sit out every timed round but the first.
+    pause : float, optional
+        The seconds to wait after each fit, if not `PAUSE_SECONDS`.
 
     Returns
     -------
     Race
     """
     race = Race(job, reference=next(iter(workers)))
-    warm_up = replace(job, shape=replace(job.shape, epochs=1))
     fits: dict[str, list[Fit]] = {name: [] for name in workers}
-    for number, turn in enumerate([warm_up] + [job] * repeats):
+    for number, turn in enumerate([job.warm_up()] + [job] * repeats):
         for name, worker in workers.items():
             sits_out = number > 1 and name in timed_once
             try:
                 if name not in race.failures and not sits_out:
                     fits[name].append(worker.fit(turn))
-                    time.sleep(PAUSE_SECONDS)
+                    time.sleep(PAUSE_SECONDS if pause is None else pause)
             except ContestantError as error:
                 race.failures[name] = str(error)
                 if name == race.reference:
