@@ -184,7 +184,8 @@ class _Routine(abc.ABC):
                     meanwhile()
                     meanwhile = None
                 self._stream.wait()
-                self._pace.record(len(now), time.perf_counter() - started)
+                # Counted as a whole step, a short batch would make the next run far too long.
+                self._pace.record(int(now.sum()) / self._batch_size, time.perf_counter() - started)
         for name, op, _ in self._plan.tables:
             if op == "emit":
                 context.table(name).fetch(context.tables[name][: len(rows)])

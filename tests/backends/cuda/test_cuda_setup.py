@@ -1,6 +1,8 @@
 """What happens before any kernel runs: imports, parameters, and machines without a GPU."""
 
+import contextlib
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -113,3 +115,19 @@ def test_the_cuda_runner_follows_the_work_and_the_device(
     workspace.close()
     assert type(routine) is expected
     assert routine._n_blocks == 5  # never more than can be resident
+
+
+def test_a_short_batch_does_not_delay_ctrl_c_on_cuda(simulator, monkeypatch):
+    runs = []  # in seconds, at a millisecond for each row
+    monkeypatch.setenv("NBMLP_CUDA_RUNNER", "graph")
+    monkeypatch.setattr(routines.GraphRoutine, "_queue", lambda _, n: runs.append(n.sum() / 1000))
+    monkeypatch.setattr(routines, "time", types.SimpleNamespace(perf_counter=lambda: sum(runs)))
+    monkeypatch.setattr(routines, "_LATENCY", 10**9)
+    step = steps.Plain((2, 2, 2))
+    with contextlib.closing(Placement(0).open(np.float64, step.graph.sizes)) as workspace:
+        routine = workspace.load(step.plan, 40)
+        for name in "X", "y":
+            workspace.bind(name, np.ones((401, 2)))
+        routine.run(np.arange(401))
+        routine.run(np.arange(401))
+    assert max(runs) <= 0.05
