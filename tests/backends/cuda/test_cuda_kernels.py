@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -86,6 +88,23 @@ def test_a_cuda_binary_is_cached_on_disk(compiler, monkeypatch, tmp_path):
     first = driver.binary(recipe, (7, 5))
     monkeypatch.setattr(compiler, "to_ptx", None)
     assert driver.binary(recipe, (7, 5)) == first
+
+
+def test_threads_compile_for_their_own_cuda_devices(compiler, monkeypatch):
+    both = threading.Barrier(2)
+
+    def compile_ptx(*arguments, cc, **options):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            both.wait(0.5)
+        assert compiler.dispatcher.get_current_device().compute_capability == cc
+        return ".entry kernel", None
+
+    monkeypatch.setattr(compiler.cuda, "compile_ptx", compile_ptx)
+    monkeypatch.setattr(compiler.runner, "build", lambda dialect: None)
+    recipe, before = everything("call", "float32"), compiler.dispatcher.get_current_device
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda cc: compiler.to_ptx(recipe, cc, "entry"), [(7, 5), (9, 0)]))
+    assert compiler.dispatcher.get_current_device is before
 
 
 def test_a_cuda_kernel_depends_on_no_width():
