@@ -9,7 +9,7 @@ from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
 from nbmlp.backends.cuda.device import Gemm
-from nbmlp.backends.interface import DeviceError
+from nbmlp.backends.interface import DeviceError, DeviceMemoryError
 
 _SINGLE, _DOUBLE = CudaDataType.CUDA_R_32F, CudaDataType.CUDA_R_64F
 # For each precision: the factors' type, the result's, and the arithmetic.
@@ -40,6 +40,14 @@ class Blas:
         cublas.set_workspace(self._handle, workspace, n_bytes)  # setting the stream resets this
 
     def multiply(self, gemm: Gemm) -> None:
+        try:
+            self._multiply(gemm)
+        except cublas.cuBLASError as error:
+            if error.status == cublas.Status.ALLOC_FAILED:
+                raise DeviceMemoryError from error
+            raise DeviceError(f"A {gemm.precision} product failed in cuBLAS ({error}).") from error
+
+    def _multiply(self, gemm: Gemm) -> None:
         factor, result, arithmetic = _TYPES[gemm.precision]
         scales = _ONE_AND_ZERO[result]
         cublas.gemm_ex(

@@ -5,6 +5,9 @@ from unittest import mock
 
 import pytest
 
+from nbmlp import DeviceError
+from nbmlp.backends.cuda.device import Gemm
+
 
 @pytest.fixture
 def driver(monkeypatch):
@@ -37,3 +40,25 @@ def test_no_thread_waits_for_a_cuda_device_during_a_capture(driver, action):
 
     gpu.open_stream().capture(queue_work)
     thread.join()
+
+
+def test_cuda_in_a_forked_process_gives_the_remedy(driver):
+    gpu, calls = driver.GPU(0), driver.driver
+    calls.cuCtxPushCurrent.return_value = (calls.CUresult.CUDA_ERROR_NOT_INITIALIZED,)
+    with pytest.raises(DeviceError, match="'spawn'"):
+        gpu.open_stream()
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [("ALLOC_FAILED", "partial_fit"), ("NOT_SUPPORTED", "tf32 product")]
+)
+def test_a_failed_cuda_product_is_a_device_error(monkeypatch, status, message):
+    blas = pytest.importorskip("nbmlp.backends.cuda.blas")
+    for name in "create", "set_stream", "set_workspace", "gemm_ex":
+        monkeypatch.setattr(blas.cublas, name, mock.Mock())
+    # cuBLAS's own exception needs a driver, to describe itself.
+    error = type("Error", (Exception,), {"status": blas.cublas.Status[status]})
+    monkeypatch.setattr(blas.cublas, "cuBLASError", error)
+    blas.cublas.gemm_ex.side_effect = error
+    with pytest.raises(DeviceError, match=message):
+        blas.Blas(0, 0, 0).multiply(Gemm(False, False, *[1] * 9, "tf32"))
