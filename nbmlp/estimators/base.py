@@ -26,6 +26,7 @@ from nbmlp.network.layers import Design
 from nbmlp.network.parts import Loss, same
 from nbmlp.registry import bind, is_available, name_of
 from nbmlp.training import device_input, tables
+from nbmlp.training.blas import single_threaded_blas
 from nbmlp.training.options import Data, Options, Progress, new_progress
 from nbmlp.training.prediction import predict
 from nbmlp.training.solvers import FULL_BATCH_TRAINERS, TRAINERS
@@ -210,7 +211,8 @@ class BaseMLP(BaseEstimator, abc.ABC):
         if loss.part.initial_bias:
             y, sample_weight = self._summarize(network, data)
             multiclass = task == "multiclass"
-            bias = loss.call(loss.part.initial_bias, y, sample_weight, multiclass=multiclass)
+            with single_threaded_blas():
+                bias = loss.call(loss.part.initial_bias, y, sample_weight, multiclass=multiclass)
             values[f"intercept/{len(widths) - 2}"] = np.full(
                 (1, network["widths"][-1]), bias, float
             )

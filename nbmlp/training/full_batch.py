@@ -1,8 +1,11 @@
 """What the solvers that see every training row at once have in common."""
 
+from contextlib import AbstractContextManager
+
 import numpy as np
 
 from nbmlp.network.initialization import Parameters
+from nbmlp.training.blas import single_threaded_blas
 from nbmlp.training.compiled_objective import CompiledObjective
 from nbmlp.training.flat import Vector
 from nbmlp.training.trainer import Trainer
@@ -18,6 +21,9 @@ class FullBatchTrainer(Trainer):
     n_evaluations : int
         How often the objective has been evaluated.
     """
+
+    def _surroundings(self) -> AbstractContextManager[None]:
+        return single_threaded_blas()
 
     def _load(self) -> None:
         rows = np.arange(self.n_rows) if self.rows is None else np.sort(self.rows)

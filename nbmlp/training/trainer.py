@@ -1,6 +1,7 @@
 """What every solver shares: the workspace, the validation rows, the history and the best epoch."""
 
 import abc
+import contextlib
 import copy
 import math
 import warnings
@@ -81,7 +82,7 @@ class Trainer(abc.ABC):
         self.workspace = self.options.placement.open(self.data.X.dtype, self.network["sizes"])
         try:
             # A value beyond the type's range ends as a divergence, whose error names the remedy.
-            with np.errstate(over="ignore", invalid="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"), self._surroundings():
                 self._prepare()
                 if resuming and self._validator:
                     self._enter_start(self._validator())
@@ -95,6 +96,10 @@ class Trainer(abc.ABC):
             self._close()
         if not all(np.isfinite(value).all() for value in self.parameters.values()):
             raise ValueError(_DIVERGED)
+
+    def _surroundings(self) -> contextlib.AbstractContextManager[None]:
+        """Set up whatever the solver needs of the process while it runs."""
+        return contextlib.nullcontext()
 
     def _enter_start(self, scores: Scores) -> None:
         if not math.isnan(scores.score):

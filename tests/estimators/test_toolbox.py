@@ -77,7 +77,9 @@ def test_batch_normalisation_passes_over_a_last_batch_of_one_row():
     with_it, without = (clone(model).fit(X[:n], y[:n]).learned_params_ for n in (40, 39))
     for key in ("normalization__mean", "normalization__variance"):
         np.testing.assert_array_equal(np.concatenate(with_it[key]), np.concatenate(without[key]))
-    assert np.isfinite(model.set_params(batch_size="auto").partial_fit(X[:1], y[:1]).predict(X)).all()
+    assert np.isfinite(
+        model.set_params(batch_size="auto").partial_fit(X[:1], y[:1]).predict(X)
+    ).all()
 
 
 @pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])

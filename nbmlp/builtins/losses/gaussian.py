@@ -44,11 +44,9 @@ def _n_targets(z: Any, covariance: str) -> int:
 
 
 def _unexplained(error: Any, slopes: Any) -> Any:
-    columns = [error[:, :1]]
-    for j in range(1, error.shape[1]):
-        row = slopes[:, j * (j - 1) // 2 : j * (j + 1) // 2]
-        columns.append(error[:, j : j + 1] - np.sum(row * error[:, :j], axis=1, keepdims=True))
-    return np.hstack(columns)
+    identity = np.eye(error.shape[1])
+    later, earlier = np.tril_indices(len(identity), -1)
+    return error - (slopes * (error @ identity[earlier].T)) @ identity[later]
 
 
 def gaussian(y: Any, z: Any, *, covariance: str = "diagonal", min_variance: float = 1e-6) -> Any:

@@ -11,38 +11,44 @@ import numpy as np
 from scipy import special
 
 from nbmlp.builtins.losses.gaussian import check_floor, log_normal, log_variance, raw_variance
-from nbmlp.builtins.losses.statistics import Array, bisect, weighted_mean
+from nbmlp.builtins.losses.statistics import Array, bisect, repeating, weighted_mean
 from nbmlp.network.parts import Loss
 
 _EM_ROWS, _EM_STEPS = 512, 20
 _LEAST_SHARE = 1e-2  # of a target's variance: a component that starts as a spike would stay one
 
 
-def _blocks(z: Any, n_components: int) -> tuple[Any, list[Any], list[Any]]:
-    logits, *rest = np.split(z, z.shape[1] // n_components, axis=1)
-    log_weights = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-    return log_weights, rest[: len(rest) // 2], rest[len(rest) // 2 :]
+def _blocks(z: Any, n_components: int) -> tuple[Any, Any, Any]:
+    """Split the raw outputs. The means and the variances have a block for each target."""
+    n_means = (z.shape[1] - n_components) // 2
+    logits, means, raw = np.split(z, [n_components, n_components + n_means], axis=1)
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True), means, raw
+
+
+def _by_component(n_targets: int, n_components: int) -> Array:
+    return np.tile(np.eye(n_components), (n_targets, 1))
 
 
 def gaussian_mixture(y: Any, z: Any, *, n_components: int = 3, min_variance: float = 1e-6) -> Any:
-    joint, means, variances = _blocks(z, n_components)
-    for j, (centre, raw) in enumerate(zip(means, variances, strict=True)):
-        joint = joint + log_normal(y[:, j : j + 1] - centre, log_variance(raw, min_variance))
-    return -np.logaddexp.reduce(joint, axis=1)
+    (log_weights, means, raw), shape = _blocks(z, n_components), (int(y.shape[1]), n_components)
+    each = log_normal(y @ repeating(*shape) - means, log_variance(raw, min_variance))
+    return -np.logaddexp.reduce(log_weights + each @ _by_component(*shape), axis=1)
 
 
 def mean(z: Any, *, n_components: int) -> Any:
     log_weights, means, _ = _blocks(z, n_components)
-    return np.hstack([np.sum(np.exp(log_weights) * m, axis=1, keepdims=True) for m in means])
+    shape = means.shape[1] // n_components, n_components
+    return (np.exp(log_weights) @ _by_component(*shape).T * means) @ repeating(*shape).T
 
 
 class Mixture:
     """Each row's distribution, with SciPy's method names. Arrays are (row, target, component)."""
 
     def __init__(self, z: Array, *, n_components: int, min_variance: float) -> None:
-        self._log_weights, means, variances = _blocks(z, n_components)
-        self._weights, self._means = np.exp(self._log_weights)[:, None], np.stack(means, axis=1)
-        self._log_variances = log_variance(np.stack(variances, axis=1), min_variance)
+        self._log_weights, *blocks = _blocks(z, n_components)
+        means, raw = (block.reshape(len(z), -1, n_components) for block in blocks)
+        self._weights, self._means = np.exp(self._log_weights)[:, None], means
+        self._log_variances = log_variance(raw, min_variance)
 
     def _average(self, values: Array) -> Array:
         return np.sum(self._weights * values, axis=2)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbmlp.builtins.losses.statistics import Array, weighted_quantiles
+from nbmlp.builtins.losses.statistics import Array, repeating, weighted_quantiles
 from nbmlp.network.parts import Loss
 
 _LEAST_GAP = 1e-3  # of the widest: tied quantiles would start where the softplus has no slope
@@ -23,13 +23,11 @@ def _count(quantiles: Any) -> int:
     return len(quantiles) if np.ndim(quantiles) else 1
 
 
-def _ordered(z: Any, n_levels: int) -> list[Any]:
-    """List each target's quantiles, as a matrix with a column for each level."""
-    is_lowest = np.arange(n_levels) == 0
-    return [
-        np.cumsum(np.where(is_lowest, block, np.logaddexp(block, 0)), axis=1)
-        for block in np.split(z, z.shape[1] // n_levels, axis=1)
-    ]
+def _ordered(z: Any, n_levels: int) -> Any:
+    """Find each target's block of quantiles, with a column for each level."""
+    n_targets = z.shape[1] // n_levels
+    steps = np.where(np.arange(n_targets * n_levels) % n_levels == 0, z, np.logaddexp(z, 0))
+    return steps @ np.kron(np.eye(n_targets), np.tri(n_levels).T)
 
 
 def _pinball(error: Any, level: Any) -> Any:
@@ -40,7 +38,9 @@ def quantile(y: Any, z: Any, *, quantiles: Any) -> Any:
     levels, n_levels = _levels(quantiles), _count(quantiles)
     if n_levels == 1:
         return _pinball(y - z, levels)
-    return sum(_pinball(y[:, j : j + 1] - q, levels) for j, q in enumerate(_ordered(z, n_levels)))
+    n_targets = int(y.shape[1])
+    errors = y @ repeating(n_targets, n_levels) - _ordered(z, n_levels)
+    return _pinball(errors, np.tile(levels, n_targets))
 
 
 def median(z: Any, *, quantiles: Any) -> Any:
@@ -48,7 +48,7 @@ def median(z: Any, *, quantiles: Any) -> Any:
     if (n_levels := _count(quantiles)) == 1:
         return z
     shares = np.array([np.interp(0.5, _levels(quantiles), row) for row in np.eye(n_levels)])
-    return np.hstack([np.sum(q * shares, axis=1, keepdims=True) for q in _ordered(z, n_levels)])
+    return _ordered(z, n_levels) @ np.kron(np.eye(z.shape[1] // n_levels), shares[:, None])
 
 
 class Quantiles:
@@ -56,7 +56,7 @@ class Quantiles:
 
     def __init__(self, z: Array, *, quantiles: Any) -> None:
         self._levels = np.atleast_1d(_levels(quantiles))
-        self._values = np.stack(_ordered(z, len(self._levels)), axis=1)
+        self._values = _ordered(z, len(self._levels)).reshape(len(z), -1, len(self._levels))
 
     def ppf(self, level: float) -> Array:
         distances = abs(self._levels - level)

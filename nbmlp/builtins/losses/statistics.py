@@ -33,3 +33,11 @@ def bisect(increasing: Callable[[Array], Array], low: Array, high: Array) -> Arr
         is_below = increasing(middle) < 0
         low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
     return middle
+
+
+def repeating(n_targets: int, n_each: int) -> Array:
+    """Make the matrix that repeats each target's column. Its transpose sums each one's block.
+
+    Unlike a loop over the targets, a product with it keeps a formula short and its vectors full.
+    """
+    return np.repeat(np.eye(n_targets), n_each, axis=1)
