@@ -11,12 +11,15 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
 
 import platformdirs
 
 _PACKAGE = Path(__file__).parent.parent
+# Called before each compilation, by the thread that needs the code.
+on_compile: ContextVar[Callable[[], None]] = ContextVar("on_compile", default=lambda: None)
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 
@@ -49,6 +52,7 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
         entry = path.read_bytes()
         if entry[:_CHECKSUM_SIZE] == checksum(code := entry[_CHECKSUM_SIZE:]):
             return code
+    on_compile.get()()
     code = build()
     with contextlib.suppress(OSError):  # without a writable folder, each process compiles
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,6 +17,7 @@ from nbmlp.estimators.design import (
     read_source,
 )
 from nbmlp.estimators.history import History
+from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.estimators.state import FORMAT_VERSION, State, bookmark, is_fitted_attribute
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task, describe_network
@@ -46,7 +46,7 @@ def has_stochastic_solver(estimator: Any) -> bool:
     return True
 
 
-class BaseMLP(BaseEstimator, abc.ABC):
+class BaseMLP(SavedEstimator, abc.ABC):
     """A multi-layer perceptron. Subclasses declare the parameters and read the targets."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = parameters.CONSTRAINTS
