@@ -3,6 +3,9 @@
 from nbmlp.backends.interface import DeviceError
 from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.regressor import MLPRegressor
+from nbmlp.export.from_sklearn import from_sklearn
+from nbmlp.export.onnx import to_onnx
+from nbmlp.export.to_sklearn import to_sklearn
 from nbmlp.graph.operations import stop_gradient
 from nbmlp.graph.random import Random
 from nbmlp.graph.scalars import elementwise
@@ -28,6 +31,9 @@ __all__ = [
     "Random",
     "Regularizer",
     "elementwise",
+    "from_sklearn",
     "hookimpl",
     "stop_gradient",
+    "to_onnx",
+    "to_sklearn",
 ]

@@ -10,8 +10,10 @@ import nbmlp
 LAYERS = [
     {"__main__"},
     {"cli"},
+    {"plot", "warmup"},
     {"benchmark", "inspection", "testing"},
     {"__init__"},
+    {"export"},
     {"estimators"},
     {"training"},
     {"sklearn_private"},

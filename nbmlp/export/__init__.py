@@ -1,0 +1,1 @@
+"""Fitted models in other forms: ONNX, and scikit-learn's own classes."""
