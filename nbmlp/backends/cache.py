@@ -6,30 +6,67 @@ shaped it, carries a checksum, and appears atomically, so writers need no lock.
 """
 
 import contextlib
-import functools
 import hashlib
 import os
+import re
+import stat
+import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
-_PACKAGE = Path(__file__).parent.parent
+SIZE_LIMIT = 2**27  # bytes
 # Called before each compilation, by the thread that needs the code.
 on_compile: ContextVar[Callable[[], None]] = ContextVar("on_compile", default=lambda: None)
+
+_PACKAGE = Path(__file__).parent.parent
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
+_OUR_NAMES = re.compile(r"[0-9a-f]{40}\.(kernel|\w+\.part)")
+_ABANDONED_AFTER = 3600  # seconds; a younger partial file may still have its writer
+_HOMELESS = "~"  # what is left unexpanded for a user with neither a home nor an account
+_bytes_until_trim = 0
+
+
+class CacheFile(NamedTuple):
+    """An entry, or the part of one that a writer has not finished."""
+
+    last_used: float
+    n_bytes: int
+    path: Path
+
+    @property
+    def is_partial(self) -> bool:
+        return self.path.suffix == ".part"
 
 
 def cache_directory() -> Path:
     """Return the cache's folder: ``NBMLP_CACHE_DIR``, or else the user's cache folder."""
-    return Path(os.environ.get("NBMLP_CACHE_DIR") or platformdirs.user_cache_dir("nbmlp"))
+    try:
+        folder = os.environ.get("NBMLP_CACHE_DIR") or platformdirs.user_cache_dir("nbmlp")
+    except RuntimeError:  # how some versions of platformdirs say that there is no home
+        folder = _HOMELESS
+    return Path(os.path.expanduser(folder))
 
 
-@functools.cache
-def _toolchain() -> bytes:
+def cache_files() -> list[CacheFile]:
+    """List the files that are ours, least recently used first. The folder may hold others."""
+    files = []
+    with contextlib.suppress(OSError), os.scandir(cache_directory()) as items:
+        for item in items:
+            with contextlib.suppress(OSError):  # another process has just removed it
+                if _OUR_NAMES.fullmatch(item.name) and item.is_file():
+                    status = item.stat()
+                    files.append(CacheFile(status.st_mtime, status.st_size, Path(item)))
+    return sorted(files)
+
+
+def _hash_toolchain() -> bytes:
     """Hash the compilers' versions, and the source of everything that generates code."""
     digest = hashlib.sha256()
     for name in ("numba", "llvmlite"):
@@ -40,23 +77,69 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
+# Taken now, as an upgrade can replace the files while this process still runs the old ones.
+_TOOLCHAIN = _hash_toolchain()
+
+
 def cached(description: str, build: Callable[[], bytes]) -> bytes:
     """Return the code that `description` stands for. A missing or damaged entry is built again."""
-    key = hashlib.sha256(_toolchain() + description.encode())
+    key = hashlib.sha256(_TOOLCHAIN + description.encode())
     path = cache_directory() / f"{key.hexdigest()[:40]}.kernel"
 
     def checksum(code: bytes) -> bytes:
         return hashlib.sha256(key.digest() + code).digest()
 
-    with contextlib.suppress(OSError):
-        entry = path.read_bytes()
-        if entry[:_CHECKSUM_SIZE] == checksum(code := entry[_CHECKSUM_SIZE:]):
-            return code
+    entry = _read(path)
+    if entry[:_CHECKSUM_SIZE] == checksum(code := entry[_CHECKSUM_SIZE:]):
+        return code
     on_compile.get()()
     code = build()
-    with contextlib.suppress(OSError):  # without a writable folder, each process compiles
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
-            file.write(checksum(code) + code)
-        os.replace(file.name, path)
+    with contextlib.suppress(OSError, metadata.PackageNotFoundError):
+        # The compiler is imported late, so after an upgrade its code may belong to neither version.
+        if path.parts[0] != _HOMELESS and _hash_toolchain() == _TOOLCHAIN:
+            _write(path, checksum(code) + code)
     return code
+
+
+def _read(path: Path) -> bytes:
+    """Return an entry and mark it as used, or return nothing if it cannot be trusted."""
+    entry = b""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if _is_trusted(os.fstat(file.fileno())):
+            entry = file.read()
+            os.utime(path)  # access times are often not kept
+    return entry
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """Tell whether only this user or root can have written a file. A checksum cannot say that."""
+    if sys.platform == "win32":  # its access lists do not show in the mode
+        return True
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _write(path: Path, entry: bytes) -> None:
+    global _bytes_until_trim
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(".part", f"{path.stem}.", path.parent)  # mode 0o600
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(entry)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    _bytes_until_trim -= len(entry)
+    if _bytes_until_trim < 0:  # listing a full cache takes as long as compiling a formula
+        _bytes_until_trim = SIZE_LIMIT // 16
+        _trim(SIZE_LIMIT - _bytes_until_trim)
+
+
+def _trim(n_bytes: int) -> None:
+    """Remove abandoned partial files, and the least recently used entries beyond `n_bytes`."""
+    files, now = cache_files(), time.time()
+    excess = sum(file.n_bytes for file in files) - n_bytes
+    for file in sorted(files, key=lambda file: not file.is_partial):
+        if now - file.last_used > _ABANDONED_AFTER if file.is_partial else excess > 0:
+            with contextlib.suppress(OSError):
+                file.path.unlink(missing_ok=True)
+                excess -= file.n_bytes

@@ -1,3 +1,7 @@
+import os
+import stat
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -63,8 +67,91 @@ def test_concurrent_writers_leave_one_whole_entry(folder):
 
 def test_another_toolchain_gets_new_entries(folder, monkeypatch):
     cache.cached("a", lambda: b"old")
-    monkeypatch.setattr(cache, "_toolchain", lambda: b"upgraded")
+    monkeypatch.setattr(cache, "_TOOLCHAIN", b"upgraded")
     assert cache.cached("a", lambda: b"new") == b"new"
+
+
+def test_nothing_is_stored_once_the_source_has_changed_under_a_process(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_hash_toolchain", lambda: b"upgraded")
+    assert cache.cached("a", lambda: b"of both versions") == b"of both versions"
+    assert not folder.exists()
+
+
+def test_a_failed_write_leaves_nothing(folder, monkeypatch):
+    def fail(*paths):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "replace", fail)
+    assert cache.cached("a", lambda: b"code") == b"code"
+    assert not list(folder.iterdir())
+
+
+def test_a_user_without_a_home_writes_nothing(tmp_path, monkeypatch):
+    for name in ("NBMLP_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(cache.platformdirs, "user_cache_dir", lambda name: f"~/.cache/{name}")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    monkeypatch.chdir(tmp_path)
+    assert cache.cached("a", lambda: b"code") == b"code"
+    assert not list(tmp_path.iterdir())
+
+
+def age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+
+
+def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 3500)
+    monkeypatch.setattr(cache, "_bytes_until_trim", 0)
+    for key in "abacad":
+        for file in cache.cache_files():
+            age(file.path, time.time() - file.last_used + 10)
+        cache.cached(key, lambda: bytes(1000))
+    assert len(list(folder.iterdir())) == 3
+    assert [cache.cached(key, never) for key in "acd"] == [bytes(1000)] * 3
+
+
+def test_only_abandoned_partial_files_are_removed(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_bytes_until_trim", 0)
+    folder.mkdir(parents=True)
+    paths = [folder / name for name in (f"{0:040}.a.part", f"{0:040}.b.part", "video.part")]
+    for path, seconds in zip(paths, (10**5, 1, 10**5), strict=True):
+        path.touch()
+        age(path, seconds)
+    cache.cached("a", lambda: b"code")
+    assert [path.exists() for path in paths] == [False, True, True]
+
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs owners and modes")
+
+
+@posix
+def test_the_cache_is_private_whatever_the_umask(folder):
+    previous = os.umask(0)
+    try:
+        cache.cached("a", lambda: b"code")
+    finally:
+        os.umask(previous)
+    assert [stat.S_IMODE(p.stat().st_mode) for p in (folder, *folder.iterdir())] == [0o700, 0o600]
+
+
+@posix
+@pytest.mark.parametrize(("mode", "code"), [(0o644, b"old"), (0o620, b"new"), (0o602, b"new")])
+def test_an_entry_that_others_may_write_is_not_run(folder, mode, code):
+    cache.cached("a", lambda: b"old")
+    next(folder.iterdir()).chmod(mode)
+    assert cache.cached("a", lambda: b"new") == code
+
+
+@posix
+@pytest.mark.parametrize(("owner", "code"), [(0, b"old"), (1000, b"old"), (1001, b"new")])
+def test_only_entries_of_the_user_or_of_root_are_run(folder, monkeypatch, owner, code):
+    cache.cached("a", lambda: b"old")
+    status = next(folder.iterdir()).stat()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: 1000)
+        patch.setattr(os, "fstat", lambda _: os.stat_result((*status[:4], owner, *status[5:])))
+        assert cache.cached("a", lambda: b"new") == code
 
 
 def test_an_edited_formula_gets_new_code():
