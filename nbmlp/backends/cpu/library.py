@@ -1,6 +1,8 @@
 """Kernels as addresses: from this process's memory, the disk cache, or the compiler."""
 
 import ctypes
+import logging  # noqa: F401  # a fork must take our lock before logging's, which Numba needs
+import os
 import sys
 import threading
 from typing import Any
@@ -24,6 +26,11 @@ if sys.platform == "win32":
     _give_way = ctypes.windll.kernel32.SwitchToThread
 else:
     _give_way = ctypes.CDLL(None).sched_yield
+    # A fork waits for a compilation, or the child would inherit this lock, Numba's and LLVM's,
+    # all held by a thread that it does not have.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 GIVE_WAY = ctypes.cast(_give_way, ctypes.c_void_p).value
 
 
