@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
-from nbmlp import __version__, benchmark, registry, testing
-from nbmlp.backends.cache import cache_directory
+from nbmlp import __version__, benchmark, registry, testing, warmup
+from nbmlp.backends.cache import SIZE_LIMIT, cache_directory, cache_files
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import usable_cores
 from nbmlp.backends.cuda.device import get_device
@@ -22,7 +22,7 @@ _DEPENDENCIES = "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "pluggy"
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    parser = argparse.ArgumentParser(prog="nbmlp", description="Inspect and time nbmlp.")
+    parser = argparse.ArgumentParser(prog="nbmlp", description="Inspect, warm up and time nbmlp.")
     parser.add_argument("--version", action="version", version=f"nbmlp {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     check.add_argument("--device", default="cpu", help="cpu (the default), cuda, or such as cuda:1")
     add("info", _info, "show versions, the instruction set, threads, GPUs and the cache")
     benchmark.add_arguments(add("benchmark", benchmark.run, "time a network beside scikit-learn"))
+    warmup.add_arguments(add("warmup", warmup.run, "compile kernels now, and keep them on disk"))
+    cache = add("cache", _cache, "show the cache of compiled kernels")
+    cache.add_argument("--clear", action="store_true", help="remove nbmlp's files from it first")
     arguments = parser.parse_args(argv)
     return arguments.run(arguments)
 
@@ -83,6 +86,25 @@ def _check(arguments: argparse.Namespace) -> int:
             print(f"  FAIL  {error}")
             status = 1
     return status
+
+
+def _cache(arguments: argparse.Namespace) -> int:
+    try:
+        for file in cache_files() if arguments.clear else ():
+            file.path.unlink(missing_ok=True)
+    except OSError as error:
+        print(f"error: the cache cannot be cleared: {error}", file=sys.stderr)
+        return 1
+    files = cache_files()
+    n_bytes = sum(file.n_bytes for file in files)
+    _print_table(
+        [
+            ("folder", str(cache_directory())),
+            ("kernels", str(sum(not file.is_partial for file in files))),
+            ("size", f"{n_bytes / 2**20:.2f} MiB of {SIZE_LIMIT / 2**20:.0f} MiB"),
+        ]
+    )
+    return 0
 
 
 def _gpus() -> Iterator[tuple[str, str]]:
