@@ -1,6 +1,9 @@
 """What the classifier and the regressor share: fitting, carrying on, and running the network."""
 
 import abc
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,13 +21,16 @@ from nbmlp.estimators.design import (
 )
 from nbmlp.estimators.history import History
 from nbmlp.estimators.saving import SavedEstimator
+from nbmlp.estimators.scoring import read_scoring
 from nbmlp.estimators.state import FORMAT_VERSION, State, bookmark, is_fitted_attribute
+from nbmlp.estimators.watching import announcing_compilation, watchers_of
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task, describe_network
 from nbmlp.network.initialization import Parameters, without_absent
 from nbmlp.network.layers import Design
 from nbmlp.network.parts import Loss, same
 from nbmlp.registry import bind, is_available, name_of
+from nbmlp.sklearn_private import CallbackSupportMixin, with_callbacks
 from nbmlp.training import device_input, tables
 from nbmlp.training.blas import single_threaded_blas
 from nbmlp.training.options import Data, Options, Progress, new_progress
@@ -33,7 +39,9 @@ from nbmlp.training.solvers import FULL_BATCH_TRAINERS, TRAINERS
 from nbmlp.training.starting import initial_weights
 from nbmlp.training.stochastic import IncrementalTrainer
 from nbmlp.training.trainer import Trainer
+from nbmlp.training.validation import Validation
 
+Given = tuple[Any, Any, Any]  # X, y and the sample weights, as the user holds them
 _DEFAULT_LINKS = {"multiclass": "softmax", "regression": "identity"}
 
 
@@ -46,7 +54,7 @@ def has_stochastic_solver(estimator: Any) -> bool:
     return True
 
 
-class BaseMLP(SavedEstimator, abc.ABC):
+class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     """A multi-layer perceptron. Subclasses declare the parameters and read the targets."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = parameters.CONSTRAINTS
@@ -55,6 +63,8 @@ class BaseMLP(SavedEstimator, abc.ABC):
     hidden_layer_sizes: Any
     random_state: Any
     dtype: Any
+    verbose: int
+    progress: bool
 
     def _store(self, arguments: dict[str, Any]) -> None:
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
@@ -64,6 +74,14 @@ class BaseMLP(SavedEstimator, abc.ABC):
         self, y: Any, dtype: Any, previous: Network | None
     ) -> tuple[Task, int, NDArray[Any]]:
         """Return the task, the number of targets that the loss sees, and `Data.y`."""
+
+    def _encode_validation(self, y: Any, dtype: Any, network: Network) -> NDArray[Any]:
+        """Encode further targets as those of training were."""
+        return self._encode(y, dtype, network)[2]
+
+    def _weigher(self, task: Task, data: Data) -> Callable[[Data], Data]:
+        """Return what adjusts the weights of the training `data`, and of any validation data."""
+        return lambda rows: rows
 
     def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
         """Decide how `_encode` scales the targets."""
@@ -107,11 +125,21 @@ class BaseMLP(SavedEstimator, abc.ABC):
 
     # ---- Training
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        callback: Callable[[Any], object] | None = None,
+    ) -> Self:
         """Train the network, from scratch unless `warm_start` is set.
 
-        If the fit fails, the previous model stays whole. If it is interrupted, the model keeps the
-        last finished step and the interruption is raised again.
+        If the fit fails, the previous model stays whole. After Ctrl-C or an exception in a
+        callback, the model keeps the last finished step and the exception is raised again.
 
         Parameters
         ----------
@@ -121,44 +149,66 @@ class BaseMLP(SavedEstimator, abc.ABC):
             The targets.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of at least zero for each sample.
+        X_val, y_val, sample_weight_val : array-like, default=None
+            Data to score each epoch on. Early stopping then holds out no rows of `X`.
+        callback : callable, default=None
+            Called after each epoch with a copy of the model so far. A true result stops training.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight, incremental=False)
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("Validation data need both X_val and y_val.")
+        held_out = None if X_val is None else (X_val, y_val, sample_weight_val)
+        return self._fit(X, y, sample_weight, False, held_out, callback)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, incremental: bool, **options: Any) -> Self:
-        self._validate_params()
-        before, trainer = dict(vars(self)), None
-        inherited = before if incremental or before["warm_start"] else {}
-        history, rewind = History(inherited), bookmark(before.get("_state"))
-        try:
-            if "_state" not in inherited:
-                self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
-            trainer = self._prepare(X, y, sample_weight, inherited, incremental, options)
-            trainer.run(resuming="coefs_" in inherited)
-            self._publish(trainer, history)
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and trainer and trainer.has_begun:
-                self._publish(trainer, history)
-            else:
-                self.__dict__ = before
-                rewind()
-            raise
-        return self
-
-    def _prepare(
+    @with_callbacks
+    def _fit(
         self,
         X: Any,
         y: Any,
         sample_weight: Any,
+        incremental: bool,
+        held_out: Given | None = None,
+        callback: Callable[[Any], object] | None = None,
+        **options: Any,
+    ) -> Self:
+        self._validate_params()
+        inherited = dict(vars(self)) if incremental or vars(self)["warm_start"] else {}
+        history, given, trainer = History(inherited), (X, y, sample_weight), None
+        watching = watchers_of(self, functools.partial(self._snapshot, history), callback, given)
+        with (
+            contextlib.nullcontext(()) if incremental else watching as watchers,
+            announcing_compilation(bool(self.verbose or self.progress)),
+        ):
+            before, rewind = dict(vars(self)), bookmark(vars(self).get("_state"))
+            try:
+                if "_state" not in inherited:
+                    self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
+                trainer = self._prepare(given, held_out, inherited, incremental, options)
+                trainer.run("coefs_" in inherited, watchers)
+                self._publish(trainer, history)
+            except BaseException as error:
+                is_ctrl_c = isinstance(error, KeyboardInterrupt)
+                if trainer and (trainer.is_interrupted or (is_ctrl_c and trainer.has_begun)):
+                    self._publish(trainer, history)
+                else:
+                    self.__dict__ = before
+                    rewind()
+                raise
+        return self
+
+    def _prepare(
+        self,
+        given: Given,
+        held_out: Given | None,
         inherited: dict[str, Any],
         incremental: bool,
         target_options: dict[str, Any],
     ) -> Trainer:
         """Check everything, and find what to train, carrying on from the `inherited` attributes."""
-        previous = inherited.get("_state")
+        previous, (X, y, sample_weight) = inherited.get("_state"), given
         options = parameters.training_options(self, incremental)
         hidden = parameters.hidden_widths(self.hidden_layer_sizes)
         dtype = parameters.explicit_dtype(self.dtype) or (previous and np.dtype(previous["dtype"]))
@@ -167,8 +217,10 @@ class BaseMLP(SavedEstimator, abc.ABC):
         sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
         known = previous["network"] if previous else None
         self._choose_units(y, sample_weight, resuming=previous is not None)
-        task, n_targets, y = self._encode(y, X.dtype, known, **target_options)
-        data = Data(X, y, tables.as_weights(sample_weight, y))
+        task, n_targets, encoded = self._encode(y, X.dtype, known, **target_options)
+        data = Data(X, encoded, tables.as_weights(sample_weight, encoded))
+        scored, weigh = (given[0], y, data.sample_weight), self._weigher(task, data)
+        data = weigh(data)
 
         source, widths = read_source(self, sparse.issparse(X)), (X.shape[1], *hidden, n_targets)
         if previous is None:
@@ -183,8 +235,28 @@ class BaseMLP(SavedEstimator, abc.ABC):
             traced_from=source,
             progress=progress,
         )
+        separate = None
+        if held_out:
+            separate, y_val = self._read_validation(held_out, data, options)
+            scored, separate = (held_out[0], y_val, separate.sample_weight), weigh(separate)
+        validation = Validation(read_scoring(self, self._copy_with, *scored), separate)
         kind = IncrementalTrainer if incremental else TRAINERS[options.solver]
-        return kind(network, without_absent(values, network), progress, data, options)
+        return kind(network, without_absent(values, network), progress, data, options, validation)
+
+    def _read_validation(self, given: Given, data: Data, options: Options) -> tuple[Data, Any]:
+        """Check validation data against the training `data`. Also return y, not yet encoded."""
+        (X, y, sample_weight), dtype, state = given, data.X.dtype, self._state
+        try:
+            X, y = inputs.for_training(self, X, y, dtype, options.placement, reset=False)
+            encoded = self._encode_validation(y, dtype, state["network"])
+            if encoded.shape[1] != data.y.shape[1]:
+                raise ValueError(f"it has {encoded.shape[1]} targets, but y has {data.y.shape[1]}.")
+            if is_available(Loss, loss := state["traced_from"]["loss"]):
+                self._check_targets(encoded, bind(Loss, loss))
+            sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
+            return Data(X, encoded, tables.as_weights(sample_weight, encoded)), y
+        except ValueError as error:
+            raise ValueError(f"In the validation data (X_val, y_val): {error}") from error
 
     def _trace(
         self, source: dict[str, Any], task: Task, widths: tuple[int, ...], data: Data
@@ -246,8 +318,20 @@ class BaseMLP(SavedEstimator, abc.ABC):
 
     def _publish(self, trainer: Trainer, history: History) -> None:
         """Set the fitted attributes from what the trainer has kept."""
-        self._state["progress"] = trainer.progress
-        self.__dict__.update(weights.to_attributes(trainer.parameters) | history.after(trainer))
+        self._state = {**self._state, "progress": trainer.progress}
+        self.__dict__ |= weights.to_attributes(trainer.parameters) | history.after(trainer, True)
+
+    def _snapshot(self, history: History, trainer: Trainer) -> Self:
+        """Set the fitted attributes between epochs, and return a copy that will not change."""
+        values, progress = trainer.checkpoint()
+        self._state = {**self._state, "progress": progress}
+        self.__dict__ |= weights.to_attributes(values) | history.after(trainer, False)
+        return self._copy_with(values)
+
+    def _copy_with(self, values: Parameters) -> Self:
+        model = object.__new__(type(self))  # `copy.copy` would check the state as it does a file's
+        model.__dict__ |= vars(self) | weights.to_attributes(values)
+        return model
 
     # ---- Prediction
 

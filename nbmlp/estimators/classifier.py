@@ -1,7 +1,7 @@
 """The classifier."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,11 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlp.estimators import labels
+from nbmlp.estimators import class_weights, labels, parameters
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.network.description import Network, Task
+from nbmlp.sklearn_private import StrOptions
 from nbmlp.training.options import Data
 
 
@@ -29,6 +30,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     loss : str, callable or Loss, default="log_loss"
         What to minimise: "log_loss", "label_smoothing", "focal", "brier", a plugin's name, or a
         function ``f(y, z)`` of the logits.
+    class_weight : dict or "balanced", default=None
+        Maps labels to factors for their rows' weights. "balanced" gives each class the same total.
     {shared}
     classes_ : ndarray of shape (n_classes,)
         The sorted labels, or the column numbers of a multilabel y.
@@ -42,6 +45,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     """
 
     _estimator_task = "classification"
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **parameters.CONSTRAINTS,
+        "class_weight": [Mapping, StrOptions({"balanced"}), None],
+    }
+    class_weight: Any
 
     def __init__(
         self,
@@ -81,6 +89,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         max_grad_norm: float | None = None,
         dropout: Any = 0.0,
         regularizers: Mapping[Any, Any] | None = None,
+        class_weight: Any = None,
+        scoring: Any = None,
+        max_time: float | None = None,
+        progress: bool = False,
         dtype: Any = "auto",
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -112,6 +124,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' cannot be used with partial_fit, which sees only some of "
+                "the rows. Give a dict, such as one from sklearn.utils.compute_class_weight."
+            )
         return self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
 
     def _encode(
@@ -153,6 +170,22 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
         n_targets = 1 if task == "binary" else len(present if y.ndim == 2 else known)
         return task, n_targets, labels.encode(y, self.classes_, dtype)
+
+    def _encode_validation(self, y: Any, dtype: Any, network: Network) -> NDArray[Any]:
+        unknown = set(labels.find_classes(y).tolist()) - set(self.classes_.tolist())
+        if unknown and y.ndim == 1:
+            raise ValueError(f"it has classes that y lacks: {sorted(unknown)}.")
+        return self._encode(y, dtype, network, subset=True)[2]
+
+    def _weigher(self, task: Task, data: Data) -> Callable[[Data], Data]:
+        if self.class_weight is None:
+            return super()._weigher(task, data)
+        if task == "multilabel":
+            raise ValueError(
+                "class_weight needs one class for each row, but y is multilabel. Use sample_weight."
+            )
+        factors = class_weights.weight_of_each_class(self.class_weight, self.classes_, data)
+        return lambda rows: class_weights.weigh(rows, factors)
 
     def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
         if network["task"] != "multiclass":

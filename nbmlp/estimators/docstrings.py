@@ -44,9 +44,9 @@ _SHARED = """\
     nesterovs_momentum : bool, default=True
         Whether that momentum is Nesterov's.
     early_stopping : bool, default=False
-        Whether to hold rows out, stop when their score stalls, and keep the best epoch's weights.
+        Whether to stop when the validation score stalls, and keep the best epoch's weights.
     validation_fraction : float, default=0.1
-        The share of rows that `early_stopping` holds out.
+        The share of rows that `early_stopping` holds out, unless `fit` is given `X_val`.
     beta_1, beta_2 : float, default=0.9 and 0.999
         The decay of Adam's mean gradient and of its mean squared gradient.
     epsilon : float, default=1e-8
@@ -81,6 +81,13 @@ _SHARED = """\
     regularizers : dict, default=None
         Maps a name or a penalty function to its main setting, a dict of settings, or a
         `Regularizer`: for example ``{"l1": 1e-5}``.
+    scoring : str or callable, default=None
+        The validation score: "loss" for minus the loss, a scorer's name, or ``f(model, X, y)``.
+        None is accuracy or R² with scikit-learn's losses and no `class_weight`, otherwise "loss".
+    max_time : float, default=None
+        `fit` stops after the first epoch that ends this many seconds after the call.
+    progress : bool, default=False
+        Whether `fit` draws a bar with the loss and the time left.
     dtype : {"auto", "float32", "float64"}, default="auto"
         The type to compute in. "auto" is float32 for float32 X or on a GPU, and otherwise float64.
     n_jobs : int, default=None
@@ -100,8 +107,10 @@ _SHARED = """\
         The mean objective of each epoch.
     loss_, best_loss_ : float
         The last and the least of those. `best_loss_` is None with early stopping.
-    validation_scores_ : list of float or None
-        With early stopping, each epoch's score on the held-out rows.
+    validation_scores_, validation_loss_curve_ : list of float or None
+        With early stopping or `X_val`, each epoch's score and mean loss on the validation rows.
+    best_epoch_ : int or None
+        The position in `loss_curve_`, from 1, of the weights that early stopping kept.
     best_validation_score_ : float or None
         The score of the weights that early stopping kept.
     n_iter_ : int

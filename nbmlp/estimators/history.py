@@ -15,21 +15,31 @@ class History:
         self._curve = _as_list(attributes.get("loss_curve_"))
         self._n_epochs = len(self._curve)
         self._scores = _as_list(attributes.get("validation_scores_"))
+        self._losses = _as_list(attributes.get("validation_loss_curve_"))
+        self._start_epoch = attributes.get("best_epoch_") or self._n_epochs or None
         best_loss = attributes.get("best_loss_")
         self._best_loss = np.inf if best_loss is None else float(best_loss)
 
-    def after(self, trainer: Trainer) -> dict[str, Any]:
+    def after(self, trainer: Trainer, is_final: bool) -> dict[str, Any]:
         """Add the trainer's epochs. An interruption may repeat this call, which does no harm."""
-        # In place, or a stream of `partial_fit` calls would take quadratic time.
-        self._curve[self._n_epochs :] = trainer.losses
-        validates = trainer.options.early_stopping
+        # In place at the end, or a stream of `partial_fit` calls would take quadratic time.
+        curve = self._curve if is_final else self._curve.copy()
+        curve[self._n_epochs :] = trainer.losses
+        scores = self._scores + [epoch.score for epoch in trainer.validations]
+        losses = self._losses + [epoch.loss for epoch in trainer.validations]
+        best_loss = min([self._best_loss, *trainer.losses])
+        best_epoch = (
+            self._n_epochs + trainer.best_epoch if trainer.best_epoch else self._start_epoch
+        )
         return {
             "n_iter_": len(trainer.losses),
             "t_": trainer.progress["n_samples_seen"],
-            "loss_curve_": self._curve,
-            "loss_": self._curve[-1] if self._curve else np.nan,
-            "best_loss_": None if validates else min([self._best_loss, *trainer.losses]),
-            "validation_scores_": self._scores + trainer.validation_scores if validates else None,
+            "loss_curve_": curve,
+            "loss_": curve[-1] if curve else np.nan,
+            "best_loss_": None if trainer.options.early_stopping else best_loss,
+            "validation_scores_": scores if trainer.validates else None,
+            "validation_loss_curve_": losses if trainer.validates else None,
+            "best_epoch_": best_epoch if trainer.best else None,
             "best_validation_score_": trainer.best.score if trainer.best else None,
         }
 

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import get_scorer_names
 
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
@@ -47,6 +48,9 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "epsilon": [_POSITIVE],
     "n_iter_no_change": [_COUNT, Options(Real, {np.inf})],
     "max_fun": [_COUNT],
+    "max_time": [Interval(Real, 0, None, closed="neither"), Options(Real, {np.inf}), None],
+    "scoring": [StrOptions({"loss", *get_scorer_names()}), callable, None],
+    "progress": ["boolean"],
     "dropout": [_FRACTION, list, tuple, np.ndarray],
     "weight_init": [StrOptions(set(WEIGHT_INITS)), callable, None],
     "bias_init": [Interval(Real, None, None, closed="neither"), None],

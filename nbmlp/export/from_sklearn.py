@@ -56,7 +56,9 @@ def from_sklearn(model: Any) -> Any:
 
 def _attributes(model: Any) -> dict[str, Any]:
     """Take the fitted attributes, and fill in those that L-BFGS leaves out."""
-    attributes: dict[str, Any] = dict.fromkeys(["validation_scores_", "best_validation_score_"])
+    attributes: dict[str, Any] = dict.fromkeys(
+        ["validation_scores_", "validation_loss_curve_", "best_validation_score_", "best_epoch_"]
+    )
     attributes |= {"loss_curve_": [model.loss_], "best_loss_": model.loss_}
     if is_classifier(model):
         attributes["_sparse_labels"] = bool(model._label_binarizer.sparse_input_)

@@ -43,16 +43,18 @@ class FullBatchTrainer(Trainer):
         return self.objective.value_and_gradient()
 
     def _end_iteration(self, position: Vector, loss: float) -> bool:
-        """Record an iteration, and tell whether early stopping ends the fit."""
+        """Record an iteration, and tell whether early stopping or a watcher ends the fit."""
         self.position = position
-        if self.options.early_stopping:
+        self._tell_epoch_begins()
+        if self.validates:
             self.objective.move_to(position)
         reason = self._end_epoch(loss)
+        is_told = self._is_told_to_stop()
         # Without validation, `tol` bounds the gradient, as it does in scikit-learn.
         if reason and self.options.early_stopping:
             self.log(f"{reason} Stopping.")
             return True
-        return False
+        return is_told
 
     def _ensure_history(self) -> None:
         """Report the loss of a solver that stopped where it began."""

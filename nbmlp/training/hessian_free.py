@@ -36,7 +36,7 @@ class HessianFreeTrainer(FullBatchTrainer):
                 f"hessian_free failed to converge after {len(self.losses)} iteration(s). Increase "
                 f"{exhausted}, which is {getattr(self.options, exhausted)}, or scale the data.",
                 ConvergenceWarning,
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def _minimize(self) -> str | None:

@@ -33,10 +33,10 @@ class Shuffler:
                 self._bookmark = self._progress["random_state"].get_state(legacy=False)
                 self._ahead = self._shuffled()
 
-    def rewind(self) -> None:
-        """Take back the draws of an order that was not used."""
+    def rewind(self, generator: np.random.RandomState) -> None:
+        """Take back the draws of an order not yet used, in the generator or a copy of it."""
         if self._bookmark is not None:
-            self._progress["random_state"].set_state(self._bookmark)
+            generator.set_state(self._bookmark)
 
     def _shuffled(self) -> Rows:
         if self._replacement:

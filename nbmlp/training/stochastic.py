@@ -14,6 +14,7 @@ from nbmlp.network.objective import LEARNING_RATE, PER_WEIGHT
 from nbmlp.training import averaging
 from nbmlp.training.averaging import SHARE
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
+from nbmlp.training.options import Progress
 from nbmlp.training.plans import Step, step_plan
 from nbmlp.training.schedules import RATE_CUT, SMALLEST_RATE, epoch_rate, step_rates
 from nbmlp.training.shuffling import Shuffler
@@ -63,7 +64,7 @@ class StochasticTrainer(Trainer):
             warnings.warn(
                 f"Got `batch_size` less than 1 or larger than sample size. It is going to be "
                 f"clipped to {self.n_rows}.",
-                stacklevel=7,
+                stacklevel=8,
             )
         return min(int(self.options.batch_size), self.n_rows)
 
@@ -72,25 +73,31 @@ class StochasticTrainer(Trainer):
         moments = {name: self.workspace.read(name, copy=not is_final) for name in self._moments}
         return weights, moments, self._first_step + self._routine.n_steps_run
 
-    def _keep(self, state: tuple[Parameters, Parameters, int]) -> None:
-        super()._keep(state)
+    def _record(self, state: tuple[Parameters, Parameters, int], progress: Progress) -> None:
+        super()._record(state, progress)
         if self.options.average:
-            self.progress["fingerprint"] = averaging.fingerprint(self.parameters)
+            progress["fingerprint"] = averaging.fingerprint(state[0])
+
+    def _copy_generator(self) -> np.random.RandomState:
+        self._shuffler.rewind(generator := super()._copy_generator())
+        return generator
 
     def _close(self) -> None:
         super()._close()
         if self.has_begun:
-            self._shuffler.rewind()
+            self._shuffler.rewind(self.progress["random_state"])
 
     def _train(self) -> None:
         for n_left in reversed(range(self.options.max_iter)):
-            if self._take_epoch(is_last=n_left == 0):
+            self._tell_epoch_begins()
+            has_converged = self._take_epoch(is_last=n_left == 0)
+            if self._is_told_to_stop() or has_converged:
                 return
         warnings.warn(
             f"Stochastic Optimizer: Maximum iterations ({self.options.max_iter}) reached and the "
             "optimization hasn't converged yet.",
             ConvergenceWarning,
-            stacklevel=6,
+            stacklevel=7,
         )
 
     def _take_epoch(self, is_last: bool) -> bool:

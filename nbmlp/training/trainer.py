@@ -5,16 +5,26 @@ import contextlib
 import copy
 import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
+from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.options import Data, Options, Progress
 from nbmlp.training.stopping import judge_loss, judge_validation
-from nbmlp.training.validation import Rows, Scores, Validator, split
+from nbmlp.training.validation import (
+    Rows,
+    Scores,
+    SeparateValidator,
+    Validation,
+    Validator,
+    bind_data,
+    split,
+)
 
 _DIVERGED = (
     "Solver produced non-finite parameter weights. The input data may contain large values and "
@@ -27,6 +37,17 @@ class DivergenceError(ValueError):
     """The loss or the weights are no longer finite."""
 
 
+class Watcher:
+    """Follows a trainer's epochs. If it raises an exception, the trainer keeps the last of them."""
+
+    def before_epoch(self) -> None:
+        """Note that an epoch begins. A full-batch solver only knows once the epoch has ended."""
+
+    def after_epoch(self, trainer: "Trainer") -> bool:
+        """Tell whether to stop."""
+        return False
+
+
 class Trainer(abc.ABC):
     """One call of `fit` or `partial_fit`. A solver's subclass supplies the loop.
 
@@ -36,10 +57,12 @@ class Trainer(abc.ABC):
         The weights. After `run`, even an interrupted one, they are those to keep.
     progress : Progress
         What the next call needs, likewise.
-    losses, validation_scores : list of float
-        One for each finished epoch.
-    best : Scores or None
-        The validation scores of the weights that early stopping keeps.
+    losses, validations : list
+        The training loss, and any validation `Scores`, of each finished epoch.
+    best, best_epoch
+        The scores of the weights that early stopping keeps, or None, and the epochs they had seen.
+    is_interrupted : bool
+        Whether Ctrl-C or a watcher's exception ended `run`, and left something to keep.
     has_begun : bool
         Whether the preparations are over, so that an interruption leaves something to keep.
     """
@@ -51,14 +74,21 @@ class Trainer(abc.ABC):
         progress: Progress,
         data: Data,
         options: Options,
+        validation: Validation,
     ) -> None:
         self.network, self.parameters, self.progress = network, parameters, progress.copy()
         self.data, self.options, self.is_sparse = data, options, sparse.issparse(data.X)
         self.shapes = tuple(network["parameters"].items())
         self.losses: list[float] = []
-        self.validation_scores: list[float] = []
+        self.validation, self.validates = (
+            validation,
+            options.early_stopping or bool(validation.data),
+        )
+        self.validations: list[Scores] = []
         self.best: Scores | None = None
-        self.has_begun = False
+        self.best_epoch = 0
+        self.has_begun = self.is_interrupted = self._is_in_watcher = False
+        self._workspaces = contextlib.ExitStack()
         self._best_state: tuple[Parameters, Parameters, int] | None = None
         self._validator: Validator | None = None
 
@@ -77,25 +107,44 @@ class Trainer(abc.ABC):
         If that step `is_final`, the moments need not be copied.
         """
 
-    def run(self, resuming: bool) -> None:
+    def run(self, resuming: bool, watchers: Sequence[Watcher] = ()) -> None:
         """Train. With `resuming`, the starting weights compete for early stopping's best epoch."""
-        self.workspace = self.options.placement.open(self.data.X.dtype, self.network["sizes"])
+        self._watchers, self.workspace = watchers, self._open_workspace()
         try:
             # A value beyond the type's range ends as a divergence, whose error names the remedy.
             with np.errstate(over="ignore", invalid="ignore"), self._surroundings():
                 self._prepare()
-                if resuming and self._validator:
-                    self._enter_start(self._validator())
+                if resuming and self._validator and self.options.early_stopping:
+                    self._enter_start(self._validator(self._read_weights))
                 self.has_begun = True
                 self._keep(self._train_to_end())
-        except KeyboardInterrupt:
-            if self.has_begun:
+        except BaseException as error:
+            if self.has_begun and (self._is_in_watcher or isinstance(error, KeyboardInterrupt)):
                 self._keep(self._current_state())
+                self.is_interrupted = True
             raise
         finally:
             self._close()
         if not all(np.isfinite(value).all() for value in self.parameters.values()):
             raise ValueError(_DIVERGED)
+
+    def checkpoint(self) -> tuple[Parameters, Progress]:
+        """Between epochs, copy what `parameters` and `progress` would be if training stopped."""
+        state, progress = self._current_state(), self.progress.copy()
+        progress["random_state"] = self._copy_generator()
+        self._record(state, progress)
+        return state[0], progress
+
+    def _copy_generator(self) -> np.random.RandomState:
+        return copy.deepcopy(self.progress["random_state"])
+
+    def _read_weights(self) -> Parameters:
+        return self._current_state(is_final=True)[0]
+
+    def _open_workspace(self) -> Workspace:
+        workspace = self.options.placement.open(self.data.X.dtype, self.network["sizes"])
+        self._workspaces.callback(workspace.close)
+        return workspace
 
     def _surroundings(self) -> contextlib.AbstractContextManager[None]:
         """Set up whatever the solver needs of the process while it runs."""
@@ -110,35 +159,38 @@ class Trainer(abc.ABC):
         try:
             self._train()
         except DivergenceError:
-            if len(self.validation_scores) < 2:
+            if len(self.validations) < 2 or not self.options.early_stopping:
                 raise ValueError(_DIVERGED) from None
             warnings.warn(
                 f"Training diverged in epoch {len(self.losses)}; the best earlier weights are "
                 "kept. Try a lower learning_rate_init.",
                 ConvergenceWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         return self._best_state or self._current_state(is_final=True)
 
     def _close(self) -> None:
-        self.workspace.close()
+        self._workspaces.close()
 
     def _keep(self, state: tuple[Parameters, Parameters, int]) -> None:
-        self.parameters, self.progress["moments"], self.progress["n_steps"] = state
+        self.parameters = state[0]
+        self._record(state, self.progress)
+
+    def _record(self, state: tuple[Parameters, Parameters, int], progress: Progress) -> None:
+        _, progress["moments"], progress["n_steps"] = state
 
     def _prepare(self) -> None:
-        workspace, (X, y, weights) = self.workspace, self.data
+        workspace, network, (scoring, separate) = self.workspace, self.network, self.validation
         self.rows: Rows | None = None  # the training rows, unless they are all of them
-        if self.options.early_stopping:
+        if separate:
+            self._validator = SeparateValidator(self._open_workspace(), network, separate, scoring)
+        elif self.options.early_stopping:
             self.rows, held_out = self._split()
-            self._validator = Validator(workspace, self.network, self.data, held_out)
-        self.n_rows = len(y if self.rows is None else self.rows)
+            self._validator = Validator(workspace, network, self.data, held_out, scoring)
+        self.n_rows = len(self.data.y if self.rows is None else self.rows)
         self._load()
-        ones = np.broadcast_to(np.ones(1, y.dtype), (len(y), 1))
-        workspace.bind("X", X)
-        workspace.bind("y", y)
-        workspace.bind("sample_weight", ones if weights is None else weights[:, None])
-        workspace.write(self.network["values"] | self.parameters)
+        bind_data(workspace, self.data)
+        workspace.write(network["values"] | self.parameters)
         self.parameters = {}  # the workspace has them, and fresh memory is slow to touch
 
     def _split(self) -> tuple[Rows, Rows]:
@@ -157,33 +209,54 @@ class Trainer(abc.ABC):
         options, progress = self.options, self.progress
         self.losses.append(loss)
         self.log(f"Iteration {len(self.losses)}, loss = {loss:.8f}")
-        if self._validator is None:
+        if self._validator:
+            self._validate(self._validator, loss)
+        if self._validator and options.early_stopping:
+            is_progress = self._judge_validation(self._validator.baseline)
+        else:
             if not math.isfinite(loss):
                 raise DivergenceError
             is_best, is_progress = judge_loss(loss, progress["best_loss"], options.tol)
             progress["best_loss"] = loss if is_best else progress["best_loss"]
-        else:
-            is_progress = self._validate(self._validator, loss)
+        # While the rate warms up, slow progress says nothing about convergence.
+        is_progress |= progress["n_steps"] < options.warmup_steps
         progress["n_bad_epochs"] = 0 if is_progress else progress["n_bad_epochs"] + 1
         if progress["n_bad_epochs"] <= options.n_iter_no_change:
             return None
+        watched = "Validation score" if options.early_stopping else "Training loss"
         return (
-            f"{'Validation score' if self._validator else 'Training loss'} did not improve more "
-            f"than tol={options.tol:f} for {options.n_iter_no_change:d} consecutive epochs."
+            f"{watched} did not improve more than tol={options.tol:f} for "
+            f"{options.n_iter_no_change:d} consecutive epochs."
         )
 
-    def _validate(self, validator: Validator, loss: float) -> bool:
-        scores = validator() if math.isfinite(loss) else Scores(math.nan, math.nan)
-        self.validation_scores.append(scores.score)
+    def _validate(self, validator: Validator, loss: float) -> None:
+        is_finite = math.isfinite(loss)
+        scores = validator(self._read_weights) if is_finite else Scores(math.nan, math.nan)
+        self.validations.append(scores)
         self.log(f"Validation score: {scores.score:f}")
+
+    def _judge_validation(self, baseline: float) -> bool:
+        scores = self.validations[-1]
         if math.isnan(scores.score):
             raise DivergenceError
-        is_best, is_progress = judge_validation(
-            scores, self.best, validator.baseline, self.options.tol
-        )
+        is_best, is_progress = judge_validation(scores, self.best, baseline, self.options.tol)
         if is_best:
             self.best, self._best_state = scores, self._current_state()
+            self.best_epoch = len(self.losses)
         return is_progress
+
+    def _tell_epoch_begins(self) -> None:
+        self._is_in_watcher = bool(self.losses)  # until then, there is no epoch to keep
+        for watcher in self._watchers:
+            watcher.before_epoch()
+        self._is_in_watcher = False
+
+    def _is_told_to_stop(self) -> bool:
+        """Show the finished epoch to every watcher, and tell whether any has had enough."""
+        self._is_in_watcher = True
+        answers = [watcher.after_epoch(self) for watcher in self._watchers]
+        self._is_in_watcher = False
+        return any(answers)
 
     def log(self, message: str) -> None:
         if self.options.verbose:

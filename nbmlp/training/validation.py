@@ -1,7 +1,8 @@
 """Holding rows out, and scoring the model on them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,32 @@ from sklearn.metrics import r2_score
 
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network, Task
+from nbmlp.network.initialization import Parameters
 from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
 from nbmlp.training.plans import output_plan
 from nbmlp.training.prediction import Forward
 
 Rows = NDArray[np.int64]
+# "score" is accuracy or R². A function takes the held-out rows, or None if the validation data are
+# separate, and returns a function that scores weights.
+Scoring = Literal["score", "loss"] | Callable[[Rows | None], Callable[[Parameters], float]]
+
+
+class Validation(NamedTuple):
+    """How to score epochs, and on what: `data`, or else the rows that early stopping holds out."""
+
+    scoring: Scoring = "score"
+    data: Data | None = None
+
+
+def bind_data(workspace: Workspace, data: Data) -> None:
+    """Attach the tables that a plan with a loss reads."""
+    X, y, weights = data
+    ones = np.broadcast_to(np.ones(1, y.dtype), (len(y), 1))
+    workspace.bind("X", X)
+    workspace.bind("y", y)
+    workspace.bind("sample_weight", ones if weights is None else weights[:, None])
 
 
 def split(
@@ -69,22 +90,31 @@ def _stratified(
 
 
 class Scores(NamedTuple):
-    """Accuracy or R², and the mean loss. Both are NaN if the network's output is not finite."""
+    """The score, where higher is better, and the mean loss. NaN if the output is not finite."""
 
     score: float
     loss: float
 
 
 class Validator:
-    """Scores the weights that a workspace holds, on some rows of its tables.
+    """Scores the weights that a workspace holds, on some or all rows of its tables.
 
     Attributes
     ----------
     baseline : float
-        The accuracy of always guessing the commonest class; minus infinity for a regressor.
+        If the score is accuracy, that of guessing the commonest class; otherwise minus infinity.
     """
 
-    def __init__(self, workspace: Workspace, network: Network, data: Data, rows: Rows) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        network: Network,
+        data: Data,
+        rows: Rows | None,
+        scoring: Scoring,
+    ) -> None:
+        self._scoring = scoring(rows) if callable(scoring) else scoring
+        rows = np.arange(len(data.y)) if rows is None else rows
         self._rows, self._y = rows, data.y[rows]
         is_sparse = sparse.issparse(data.X)
         plan = output_plan(network["graph"], network["task"], "decision", is_sparse, with_loss=True)
@@ -92,7 +122,8 @@ class Validator:
         self._is_regression = network["task"] == "regression"
         self._weights = None if data.sample_weight is None else data.sample_weight[rows]
         self._total = len(rows) if self._weights is None else float(self._weights.sum(dtype=float))
-        self.baseline = -np.inf if self._is_regression else self._accuracy(self._is_commonest())
+        is_accuracy = scoring == "score" and not self._is_regression
+        self.baseline = self._accuracy(self._is_commonest()) if is_accuracy else -np.inf
 
     def _is_commonest(self) -> NDArray[np.bool_]:
         if self._y.shape[1] == 1:  # sorting, as below, would take several times the memory
@@ -105,12 +136,31 @@ class Validator:
         weights = right if self._weights is None else self._weights * right
         return float(weights.sum(dtype=float) / self._total)
 
-    def __call__(self) -> Scores:
+    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
         decisions = np.empty_like(self._y)
         self._forward(self._rows, decisions)
         loss = self._forward.routine.take_tally() / self._total
         if not (np.isfinite(decisions).all() and math.isfinite(loss)):
             return Scores(math.nan, math.nan)
+        if callable(self._scoring):
+            return Scores(self._scoring(read_weights()), loss)
+        if self._scoring == "loss":
+            return Scores(-loss, loss)
         if self._is_regression:
             return Scores(float(r2_score(self._y, decisions, sample_weight=self._weights)), loss)
         return Scores(self._accuracy((decisions == self._y).all(axis=1)), loss)
+
+
+class SeparateValidator(Validator):
+    """Scores weights on data of their own. In a second workspace, a GPU keeps both sets loaded."""
+
+    def __init__(
+        self, workspace: Workspace, network: Network, data: Data, scoring: Scoring
+    ) -> None:
+        super().__init__(workspace, network, data, None, scoring)
+        bind_data(workspace, data)
+        workspace.write(network["values"])
+
+    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
+        self._forward.workspace.write(weights := read_weights())
+        return super().__call__(lambda: weights)

@@ -12,7 +12,7 @@ def test_looking_ahead_changes_neither_the_orders_nor_the_generator():
         np.testing.assert_array_equal(first.next(), second.next())
         second.look_ahead()
         second.look_ahead()
-    second.rewind()
+    second.rewind(eager["random_state"])
     np.testing.assert_array_equal(plain["order"], eager["order"])
     assert plain["random_state"].rand() == eager["random_state"].rand()
 

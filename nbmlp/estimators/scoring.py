@@ -1,0 +1,44 @@
+"""Reading the `scoring` parameter, and running a scikit-learn scorer on the validation rows."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.metrics import check_scoring
+from sklearn.utils import indexable
+
+from nbmlp.network.initialization import Parameters
+from nbmlp.sklearn_private import safe_indexing
+from nbmlp.training.validation import Rows, Scoring
+
+_SCIKIT_LEARN_LOSSES = "log_loss", "squared_error", "poisson"
+
+
+def read_scoring(
+    estimator: Any, model_with: Callable[[Parameters], Any], X: Any, y: Any, sample_weight: Any
+) -> Scoring:
+    """Decide how to score epochs. The validation rows are some or all of those of `X`."""
+    scoring, loss = estimator.scoring, estimator.loss
+    if scoring is None:
+        # Accuracy and R² would undo the choice of another loss, or of weights for the classes.
+        is_plain = isinstance(loss, str) and loss in _SCIKIT_LEARN_LOSSES
+        return "score" if is_plain and getattr(estimator, "class_weight", None) is None else "loss"
+    if scoring == "loss":
+        return "loss"
+    scorer = check_scoring(estimator, scoring)
+
+    def on_rows(rows: Rows | None) -> Callable[[Parameters], float]:
+        given = [X, y] if sample_weight is None else [X, y, sample_weight]
+        if rows is not None:
+            given = [safe_indexing(table, rows) for table in indexable(*given)]
+        weights = {} if sample_weight is None else {"sample_weight": given.pop()}
+
+        def score(parameters: Parameters) -> float:
+            value = float(scorer(model_with(parameters), *given, **weights))
+            if math.isnan(value):
+                raise ValueError(f"scoring={scoring!r} gives NaN on the validation rows.")
+            return value
+
+        return score
+
+    return on_rows
