@@ -17,7 +17,9 @@ Besides the elementwise `OPERATIONS`, a node is one of these.
 =============  ==========================================================================
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +37,10 @@ FOLDS = frozenset({"sum", "max"})
 _COMMUTATIVE = frozenset({"add", "multiply", "chain", "maximum", "minimum", "logaddexp"})
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 _LARGEST_UNROLLED_POWER = 32
+
+
+class OutOfRoomError(Exception):
+    """A graph has been asked for more operations than its `allowance`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -57,18 +63,33 @@ class Graph:
         The length of each axis but the batch's. No node depends on it.
     values : dict
         The contents of the inputs that tracing itself created: settings and constant arrays.
+    room : float
+        The operations that may still be made.
     """
 
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {ONE: 1}
         self.values: dict[str, Any] = {}
         self._nodes: dict[tuple[Any, ...], Node] = {}
+        self.room = math.inf
+
+    @contextlib.contextmanager
+    def allowance(self, n_operations: float) -> Iterator[None]:
+        """Allow so many new operations, which do not count against an enclosing allowance."""
+        outer, self.room = self.room, n_operations
+        try:
+            yield
+        finally:
+            self.room = outer
 
     def node(self, op: str, args: Sequence[Node], shape: Shape, detail: Any = None) -> Node:
         """Find or make a node, without simplifying it."""
         key = op, tuple(args), shape, detail
         found = self._nodes.get(key)
         if found is None:
+            self.room -= bool(args)
+            if self.room < 0:
+                raise OutOfRoomError
             found = self._nodes[key] = Node(*key, len(self._nodes))
         return found
 

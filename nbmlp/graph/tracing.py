@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from nbmlp.graph.nodes import Graph
+from nbmlp.graph.nodes import Graph, OutOfRoomError
 from nbmlp.graph.random import Random
 from nbmlp.graph.symbols import Symbol, lift
+
+LARGEST_FORMULA = 10_000  # operations
+_MOST_COUNTED = 2 * LARGEST_FORMULA  # so that an endless loop is refused too
 
 # An error is reported at the deepest frame outside these folders.
 _LIBRARIES = tuple(Path(file).parent for file in (__file__, np.__file__, scipy.__file__))
@@ -36,7 +39,7 @@ def trace(
     Raises
     ------
     FormulaError
-        If the formula fails, or gives another graph when it is called again.
+        If the formula fails, is too large, or gives another graph when it is called again.
     """
     streams = {arg: arg.n_streams for arg in args if isinstance(arg, Random)}
 
@@ -49,12 +52,12 @@ def trace(
             if result is None:
                 raise FormulaError.about(function, "it returned None; return the result")
             return _map(lambda value: lift(graph, value), result)
-        except FormulaError:
+        except (FormulaError, OutOfRoomError):
             raise
         except Exception as error:
             raise _locate(function, error) from error
 
-    first, second = call(), call()
+    first, second = _within_limit(graph, function, call), call()
     if _map(lambda symbol: symbol.node, first) != _map(lambda symbol: symbol.node, second):
         raise FormulaError.about(
             function,
@@ -62,6 +65,23 @@ def trace(
             "draw random numbers from a regularizer's `rng` argument, and not from np.random",
         )
     return first
+
+
+def _within_limit(graph: Graph, function: Callable[..., Any], call: Callable[[], Any]) -> Any:
+    with graph.allowance(_MOST_COUNTED):
+        try:
+            result = call()
+        except OutOfRoomError:
+            size = f"over {_MOST_COUNTED:,}"
+        else:
+            if _MOST_COUNTED - graph.room <= LARGEST_FORMULA:
+                return result
+            size = f"{_MOST_COUNTED - graph.room:,}"
+    raise FormulaError.about(
+        function,
+        f"it has {size} operations, and the limit is {LARGEST_FORMULA:,}; a Python loop is "
+        "unrolled, so shorten it, or move it into a function from nbmlp.elementwise",
+    )
 
 
 def _copy(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """The training objective, and what the regularizers make of it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -51,8 +52,9 @@ class Objective:
         graph, point = self._graph, [value.node for value in (*weights.values(), x, y)]
         variables = [graph.node("variable", (n,), n.shape, i) for i, n in enumerate(point)]
         *values, x, y = (Symbol(graph, node) for node in variables)
-        terms = self._terms(dict(zip(weights, values, strict=True)), x, y)
-        slopes = gradients(graph, [term.node for term in terms], variables)
+        with graph.allowance(math.inf):  # the network is no part of the regularizer's formula
+            terms = self._terms(dict(zip(weights, values, strict=True)), x, y)
+            slopes = gradients(graph, [term.node for term in terms], variables)
         return [Symbol(graph, node) for node in slopes]
 
 

@@ -21,6 +21,7 @@ from nbmlp.network.layers import PROJECTION
 from nbmlp.network.parts import Activation
 from nbmlp.network.settings import signature
 from nbmlp.network.tracer import learned_name
+from nbmlp.training.capacity import check_fits
 from nbmlp.training.options import Data, Options
 from nbmlp.training.prediction import predict
 
@@ -35,6 +36,7 @@ def initial_weights(
     random_state: RandomState,
 ) -> Parameters:
     """Draw each layer in turn. The output layer follows the last of `activations`."""
+    check_fits(network, data, options)
     values, n_hidden = initial_settings(network), len(network["widths"]) - 2
     for layer in range(n_hidden + 1):
         activation, shape = (

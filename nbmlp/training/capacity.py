@@ -1,0 +1,55 @@
+"""Refusing a network that cannot fit in memory, before the system ends the process for it."""
+
+import contextlib
+import functools
+import math
+import os
+from pathlib import Path
+
+from nbmlp.network.description import Network
+from nbmlp.network.initialization import shape_of
+from nbmlp.training.optimizers import OPTIMIZERS
+from nbmlp.training.options import Data, Options
+
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_FULL_BATCH_VECTORS = {"lbfgs": 25}  # SciPy's ten pairs of corrections, and five more
+_FEWEST_BLOCK_ROWS = 200
+
+
+@functools.cache
+def memory_limit() -> float:
+    """Find the bytes of memory in this machine or container; infinity if the system hides that."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # "max" is no limit
+            limits.append(int(Path(path).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_fits(network: Network, data: Data, options: Options) -> None:
+    """Raise MemoryError if training needs more than there is. The estimate errs on the low side."""
+    n_weights = sum(math.prod(shape_of(network, name)) for name in network["parameters"])
+    needed = 8 * n_weights  # the starting values, in float64
+    if options.placement.gpu is None:  # a device refuses its own share as it is allocated
+        optimizer = OPTIMIZERS.get(options.solver)
+        n_copies = 1 + len(optimizer.moments) if optimizer else 2
+        n_outputs = _rows_at_once(network, len(data.y), options) * sum(network["widths"][1:])
+        needed += data.y.itemsize * (n_copies * n_weights + n_outputs)
+    needed += 8 * n_weights * _FULL_BATCH_VECTORS.get(options.solver, 0)
+    if needed > memory_limit():
+        raise MemoryError(
+            f"A network with layer sizes {network['widths']} has {n_weights:,} parameters, and "
+            f"training it takes at least {needed / 2**30:,.1f} GiB of memory, but the limit here "
+            f"is {memory_limit() / 2**30:,.1f} GiB. Use smaller hidden_layer_sizes, fewer "
+            "features, or float32."
+        )
+
+
+def _rows_at_once(network: Network, n_samples: int, options: Options) -> int:
+    """Count the rows whose layers are held together. Most large batches are taken in blocks."""
+    if options.batch_size == "auto" or options.solver not in OPTIMIZERS:
+        return min(n_samples, _FEWEST_BLOCK_ROWS)
+    n_rows = min(n_samples, int(options.batch_size))
+    return n_rows if network["couples_rows"] else min(n_rows, _FEWEST_BLOCK_ROWS)
