@@ -1,6 +1,7 @@
 """Kernels use raw addresses, so every back end makes sure of each one that they will compute."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,29 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nbmlp.graph.calls import Plan
+
+CONVERTIBLE = frozenset(np.dtype(code) for code in "?bhiqBHIQefd")
+
+
+@dataclass(frozen=True, eq=False)
+class Converted:
+    """A matrix that the CPU's kernels read as `dtype`, a row at a time, so that it is not copied.
+
+    `stored` is aligned, has any strides, and is of a `CONVERTIBLE` type.
+    """
+
+    stored: NDArray[Any]
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __getitem__(self, rows: Any) -> NDArray[Any]:
+        return np.array(self.stored[rows], self.dtype, order="C")
 
 
 def check_table(name: str, table: Any, dtype: np.dtype[Any]) -> None:

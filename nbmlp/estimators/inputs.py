@@ -26,13 +26,14 @@ def for_training(
     """Return X as a table of `dtype`, or if that is None of its own float type, and a checked y."""
     resident, y = device_input.on_device(X, "X", placement), device_input.to_host(y, "y", placement)
     tables.check_structure(y, "y")
+    is_mapped = placement.gpu is None and tables.is_mapped(X)
     X, y = _validate(
         estimator,
         device_input.stand_in(resident) if resident else X,
         y,
         reset=reset,
-        dtype=(dtype or np.float64, np.float64, np.float32),
-        ensure_all_finite=not resident,
+        dtype=None if is_mapped else (dtype or np.float64, np.float64, np.float32),
+        ensure_all_finite=not (resident or is_mapped),
         multi_output=True,
         y_numeric=is_regressor(estimator),
     )
@@ -43,12 +44,20 @@ def for_training(
         y = column_or_1d(y, warn=True)
     if resident:
         return device_input.checked(resident, dtype, placement), y
+    if is_mapped:
+        dtype = dtype or (np.float32 if X.dtype == np.float32 else np.float64)
+        tables.check_finite(X, dtype)
+        return tables.in_place(X, dtype), y
     return tables.as_table(X, dtype or X.dtype), y
 
 
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:
     """Return a checked X. One on a GPU will be read as `dtype`."""
     if _is_small_and_plain(estimator, X):
+        return X
+    if tables.is_mapped(X):
+        X = _validate(estimator, X, reset=False, ensure_all_finite=False)
+        tables.check_finite(X, np.promote_types(X.dtype, np.float32))
         return X
     resident = device_input.on_device(X, "X", placement)
     if resident is None:

@@ -1,5 +1,6 @@
 """Bringing checked data into the form that kernels read through raw addresses."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite
 
 from nbmlp.backends.cuda.arrays import DeviceArray
+from nbmlp.backends.tables import CONVERTIBLE, Converted
 from nbmlp.sklearn_private import check_sample_weight
+
+_AT_ONCE = 2**18  # elements of a memory map
 
 
 def check_structure(matrix: Any, name: str) -> None:
@@ -67,7 +71,7 @@ def as_float(values: Any, dtype: Any, name: str) -> NDArray[Any]:
 
 def as_table(X: Any, dtype: Any) -> Any:
     """Make a C-ordered array, or a CSR array with sorted indices. Neither changes `X`."""
-    if isinstance(X, DeviceArray):
+    if isinstance(X, DeviceArray | Converted):
         return X
     if not sparse.issparse(X):
         return as_float(X, dtype, "X")
@@ -75,6 +79,31 @@ def as_table(X: Any, dtype: Any) -> Any:
     indices, indptr = np.ascontiguousarray(X.indices), np.ascontiguousarray(X.indptr)
     table = sparse.csr_array((as_float(X.data, dtype, "X"), indices, indptr), shape=X.shape)
     return table if table.has_sorted_indices else table.sorted_indices()
+
+
+def is_mapped(X: Any) -> bool:
+    """Recognise a memory map, or a view of one, that kernels can read where it lies."""
+    owner = X
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    is_view = isinstance(owner, mmap.mmap) and type(X) in (np.ndarray, np.memmap)
+    return is_view and X.dtype in CONVERTIBLE and X.flags.aligned
+
+
+def check_finite(X: NDArray[Any], dtype: Any) -> None:
+    """Refuse values that are not finite as `dtype`, looking at a few rows at a time."""
+    if X.dtype.kind == "f":
+        n_rows = max(1, _AT_ONCE // X.shape[1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for start in range(0, len(X), n_rows):
+                block = X[start : start + n_rows].astype(dtype, copy=False)
+                assert_all_finite(block, input_name="X")
+
+
+def in_place(X: NDArray[Any], dtype: Any) -> Any:
+    """Make a table for the CPU of an `is_mapped` X, without a copy."""
+    is_ready = X.dtype == dtype and X.flags.c_contiguous
+    return X if is_ready else Converted(X, np.dtype(dtype))
 
 
 def as_weights(sample_weight: Any, y: Any) -> NDArray[Any] | None:

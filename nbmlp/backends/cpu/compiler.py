@@ -1,5 +1,6 @@
 """Compiling a kernel with Numba into object code that needs neither Numba nor Python to run."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from nbmlp.backends.cpu.kernels import formula, moves, product, runner, scalar, 
 from nbmlp.backends.cpu.kernels.lanes import Vector
 from nbmlp.backends.cpu.records import SCALAR_PREFIX
 from nbmlp.backends.cpu.target import Target
+from nbmlp.backends.tables import CONVERTIBLE
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.scalars import Scalar, find_scalar
 from nbmlp.graph.tracing import FormulaError
@@ -30,6 +32,7 @@ _HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., None]]] = {
     "slice": moves.build_slice,
     "pad": moves.build_pad,
     "cumsum": moves.build_cumsum,
+    **{f"convert_{t.name}": functools.partial(moves.build_convert, t) for t in CONVERTIBLE},
 }
 
 

@@ -43,7 +43,15 @@ CALL = _record(
 FORMS = {"nn": 0, "nt": 1, "tn": 2}
 
 # The caller's own memory: a dense array, or a CSR matrix with sorted indices.
-TABLE = _record("data", "stride", "indptr", "indices", "index_size")
+TABLE = _record(
+    "data",
+    "stride",
+    "indptr",
+    "indices",
+    "index_size",
+    "convert",  # the address of the kernel that reads a dense row of another type or order, or 0
+    "column_stride",
+)
 
 # What one part is doing, at the start of that part's private memory.
 STEP = _record(

@@ -18,7 +18,7 @@ from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import thread_limit
 from nbmlp.backends.pace import Pace
-from nbmlp.backends.tables import check_rows, check_table
+from nbmlp.backends.tables import Converted, check_rows, check_table
 from nbmlp.graph.calls import Buffer, Plan
 from nbmlp.graph.nodes import BATCH
 
@@ -65,16 +65,21 @@ class CPUWorkspace:
         return CPURoutine(self, plan, batch_size, per_step)
 
     def bind(self, name: str, table: Any) -> None:
-        check_table(name, table, self.dtype)
-        if sparse.issparse(table):
-            data, indptr, indices = (
-                a.ctypes.data for a in (table.data, table.indptr, table.indices)
-            )
-            fields = data, 0, indptr, indices, table.indices.itemsize
-        else:
-            fields = table.ctypes.data, table.strides[0], 0, 0, 0
+        fields = self._describe(name, table)
         self.tables[name] = table
         self.record(name)[0] = fields
+
+    def _describe(self, name: str, table: Any) -> tuple[int, ...]:
+        """Check a table, and give the fields of its record."""
+        if isinstance(table, Converted):
+            stored = table.stored
+            convert = kernel_address(f"convert_{stored.dtype.name}", self.dtype)
+            return stored.ctypes.data, stored.strides[0], 0, 0, 0, convert, stored.strides[1]
+        check_table(name, table, self.dtype)
+        if not sparse.issparse(table):
+            return table.ctypes.data, table.strides[0], 0, 0, 0, 0, 0
+        data, indptr, indices = (a.ctypes.data for a in (table.data, table.indptr, table.indices))
+        return data, 0, indptr, indices, table.indices.itemsize, 0, 0
 
     def record(self, name: str) -> NDArray[np.void]:
         """Return a table's record, which stays where it is when the table is bound again."""

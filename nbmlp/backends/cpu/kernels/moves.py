@@ -4,10 +4,14 @@ Like every head, each takes a CALL, a STEP, and the rows ``start:stop`` of the r
 """
 
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from nbmlp.backends.cpu.kernels.lanes import Vector
 from nbmlp.backends.cpu.kernels.memory import (
     call_at,
+    call_kernel,
     int64_at,
     length,
     pointer_to,
@@ -36,6 +40,11 @@ def build_batch(vector: Vector) -> Head:
         call, step = call_at(call_address), step_at(step_address)
         table, samples = table_at(call.a), int64_at(step.samples)
         data, stride, columns = table.data, table.stride, call.columns
+        if table.convert:
+            for row in range(start, stop):
+                target, source = call.out + row * call.out_stride, data + samples[row] * stride
+                call_kernel(table.convert, target, source, columns, table.column_stride)
+            return
         ahead = 1 + _LINES_AHEAD * CACHE_LINE // (columns * size + CACHE_LINE)
         if call.variant:
             step.upcoming = step.samples + 8 * (step.size + start)
@@ -52,6 +61,28 @@ def build_batch(vector: Vector) -> Head:
                 copy(call.out + row * call.out_stride, data + samples[row] * stride, columns)
 
     return batch
+
+
+@subroutine
+def _half(bits: int) -> float:
+    """Read a finite float16, a type that Numba lacks."""
+    exponent, fraction = (bits >> 10) & 31, bits & 1023
+    steps = (fraction + 1024) << (exponent - 1) if exponent else fraction
+    return steps * (-(2.0**-24) if bits < 0 else 2.0**-24)
+
+
+def build_convert(stored: np.dtype[Any], vector: Vector) -> Head:
+    """``target[:n] = source[:n]``, where `source` is of type `stored` and has a `stride`."""
+    is_half = stored == np.float16
+    numbers_at = pointer_to(vector.dtype)
+    stored_at = pointer_to({"e": np.int16, "?": np.uint8}.get(stored.char, stored))
+    read = _half if is_half else subroutine(lambda number: number)
+
+    def convert(target: int, source: int, n: int, stride: int) -> None:
+        for column in range(n):
+            numbers_at(target)[column] = read(stored_at(source + column * stride)[0])
+
+    return convert
 
 
 def build_emit(vector: Vector) -> Head:
