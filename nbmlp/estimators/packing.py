@@ -1,0 +1,108 @@
+"""Between a model's state and the plain arrays and containers that are saved."""
+
+import zlib
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, cast
+
+import numpy as np
+
+from nbmlp.estimators.state import FORMAT_VERSION, State
+from nbmlp.graph.random import COUNTER_LIMIT
+from nbmlp.network.description import Network
+from nbmlp.network.initialization import shape_of
+from nbmlp.network.verification import require, verify
+from nbmlp.training.options import Progress
+
+_WEIGHTS = "coefs_", "intercepts_", "learned_params_"
+_BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+
+
+def pack(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Make the plain form of the state among a fitted model's attributes."""
+    state = attributes["_state"]
+    generator = state["progress"]["random_state"]
+    packed = state | {
+        "progress": state["progress"] | {"random_state": generator.get_state(legacy=False)},
+        "shares_generator": generator is attributes.get("random_state"),
+    }
+    return packed | {"checksum": checksum(packed, attributes)}
+
+
+def unpack(attributes: Mapping[str, Any]) -> State:
+    """Undo `pack`, or raise ValueError if the state is newer than this code, or damaged."""
+    packed = attributes["_state"]
+    version = packed.get("format") if isinstance(packed, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ValueError(
+            f"This model was saved in format {version} by a newer nbmlp, and this one reads "
+            f"formats up to {FORMAT_VERSION}. Upgrade nbmlp to load it."
+        )
+    try:
+        require(version == FORMAT_VERSION, "it has no known format version")
+        return _unpack(packed, attributes)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(
+            f"This saved model is damaged: {problem}. Restore the file, or fit again."
+        ) from error
+
+
+def checksum(packed: Mapping[str, Any], attributes: Mapping[str, Any]) -> int:
+    """Summarise the formulas, the progress and the weights."""
+    parts = [packed["dtype"], packed["network"], packed["progress"]]
+    return _crc(parts + [attributes.get(name) for name in _WEIGHTS], 0)
+
+
+def _crc(value: Any, crc: int) -> int:
+    """Add a value to a checksum, whatever its order in memory and whichever library reloaded it."""
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        for item in (len(value), *value):
+            crc = _crc(item, crc)
+        return crc
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        array = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
+        return zlib.crc32(array.reshape(-1).data, _crc((array.dtype.str, array.shape), crc))
+    value = value.item() if isinstance(value, np.generic) else value
+    return zlib.crc32(repr(value).encode(), crc) if isinstance(value, str | int | float) else crc
+
+
+def _unpack(packed: dict[str, Any], attributes: Mapping[str, Any]) -> State:
+    state = {name: packed[name] for name in State.__annotations__}
+    require(state["dtype"] in ("float32", "float64"), "its dtype is unknown")
+    verify(state["network"])
+    _verify_progress(progress := state["progress"], state["network"])
+    require(packed["checksum"] == checksum(packed, attributes), "its checksum does not match")
+    generator = _generator(progress["random_state"])
+    if packed["shares_generator"]:
+        generator = attributes["random_state"]
+    order = None if progress["order"] is None else np.asarray(progress["order"])
+    return cast(State, state | {"progress": progress | {"random_state": generator, "order": order}})
+
+
+def _verify_progress(progress: Progress, network: Network) -> None:
+    for name, kind in Progress.__annotations__.items():
+        value = cast(dict[str, Any], progress)[name]
+        require(kind is not int or (isinstance(value, Integral) and int(value) >= 0), f"bad {name}")
+        require(kind is not float or isinstance(value, Real), f"bad {name}")
+    require(progress["seed"] < COUNTER_LIMIT, "bad seed")
+    if progress["split"] is not None:
+        _generator(progress["split"])
+    if (order := progress["order"]) is not None:
+        is_inside = order.dtype.kind == "i" and 0 <= order.min() <= order.max() < len(order)
+        require(order.ndim == 1 and is_inside, "bad order of rows")
+    for name, moment in progress["moments"].items():
+        shape = shape_of(network, name.partition("/")[2])
+        require(moment.shape == shape and moment.dtype.kind == "f", f"{name} is not {shape} floats")
+
+
+def _generator(position: dict[str, Any]) -> np.random.RandomState:
+    require(position["bit_generator"] in _BIT_GENERATORS, "its random generator is unknown")
+    # NumPy takes these offsets into its buffers on trust.
+    offsets = (position["state"].get("pos", 0), 624), (position.get("buffer_pos", 0), 4)
+    require(all(0 <= offset <= most for offset, most in offsets), "bad random generator")
+    generator = np.random.RandomState(getattr(np.random, position["bit_generator"])(0))
+    generator.set_state(position)
+    return generator

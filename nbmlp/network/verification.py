@@ -1,0 +1,166 @@
+"""Checking a network that was not traced here, since kernels trust its every shape and index."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Shape
+from nbmlp.graph.operations import OPERATIONS
+from nbmlp.graph.random import SEED, STEP
+from nbmlp.network.description import Network, Task
+from nbmlp.network.objective import LEARNING_RATE, PENALTY_SHARE, PER_WEIGHT
+
+_ARITIES = (
+    {name: operation.arity for name, operation in OPERATIONS.items()}
+    | dict.fromkeys(["input", "constant", "size", "index", "batch"], 0)
+    | dict.fromkeys(["spread", "sum", "max", "slice", "pad", "cumsum"], 1)
+    | dict.fromkeys(["product", "gather", "scatter"], 2)
+)
+_SUPPLIED = SEED, STEP, LEARNING_RATE, PER_WEIGHT
+# Buffers are found by name, so no name may be one of the trainer's, whose shape would differ.
+_PARAMETER = re.compile(r"(coef|intercept|\w+__\w+)/\d+")
+_VALUE = re.compile(rf"(setting/|array/|mask/|random/stream).+|{PENALTY_SHARE}")
+
+
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def verify(network: Network) -> None:
+    """Raise an error, usually ValueError, unless tracing could have given this network."""
+    require(network.keys() == Network.__annotations__.keys(), "the network has the wrong fields")
+    require(network["task"] in get_args(Task), "the task is unknown")
+    _verify_sizes(network)
+    rows, outputs = network["graph"]
+    hash(network["graph"])  # plans are remembered by it
+    shapes: list[Shape] = []
+    for number, (op, args, shape, detail) in enumerate(rows):
+        node = f"node {number}, {op!r},"
+        require(op in _ARITIES, f"{node} is not a known operation")
+        require(len(args) == _ARITIES[op], f"{node} needs {_ARITIES[op]} arguments")
+        require(all(_is_below(i, number) for i in args), f"{node} must follow its arguments")
+        require(_is_shape(shape, {*network["sizes"], BATCH}), f"{node} has an unknown axis")
+        require(
+            _is_valid(op, [shapes[i] for i in args], shape, detail, network["sizes"]),
+            f"{node} cannot have the shape {shape} and the detail {detail!r}",
+        )
+        shapes.append(shape)
+    _verify_inputs(network)
+    require(all(_is_below(i, len(rows)) for _, i in outputs), "an output is not a node")
+    _verify_outputs(network, {name: shapes[i] for name, i in outputs})
+
+
+def _is_below(index: Any, limit: int) -> bool:
+    return type(index) is int and 0 <= index < limit
+
+
+def _is_shape(shape: Any, axes: Any) -> bool:
+    return type(shape) is tuple and len(shape) == 2 and all(axis in axes for axis in shape)
+
+
+def _verify_sizes(network: Network) -> None:
+    sizes, parameters, widths = network["sizes"], network["parameters"], network["widths"]
+    require(sizes[ONE] == 1 and BATCH not in sizes, "a reserved axis has been given a length")
+    for axis, size in sizes.items():
+        require(isinstance(size, int | np.integer) and size > 0, f"axis {axis} has length {size}")
+    for name, shape in parameters.items():
+        require(_PARAMETER.fullmatch(name) and _is_shape(shape, sizes), f"{name} is no parameter")
+    layers = [parameters[f"coef/{layer}"] for layer in range(len(widths) - 1)]
+    found = (*(sizes[rows] for rows, _ in layers), sizes[layers[-1][1]])
+    require(found == widths, f"the layer sizes are both {found} and {widths}")
+
+
+def _is_valid(op: str, args: list[Shape], shape: Shape, detail: Any, sizes: Any) -> bool:
+    """Tell whether a node's shape and detail suit its operation and its arguments' shapes."""
+    if not args:
+        return _is_valid_leaf(op, shape, detail, sizes)
+    if op in OPERATIONS:
+        return _is_broadcast(args, shape) and _is_elementwise_detail(op, detail)
+    first, last = args[0], args[-1]
+    match op:
+        case "spread":
+            return detail is None and _is_broadcast([first, shape], shape)
+        case "sum" | "max":
+            kept = (first[0], ONE) if detail else (ONE, first[1])
+            return _is_below(detail, 2) and first[detail] != ONE and shape == kept
+        case "product":
+            a, b = first[:: -1 if detail == "tn" else 1], last[:: -1 if detail == "nt" else 1]
+            agree = a[1] == b[0] and shape == (a[0], b[1])
+            return detail in ("nn", "nt", "tn") and agree and ONE not in a + b
+        case "gather" | "scatter":
+            numbered = shape if op == "gather" else first
+            return detail is None and last == (numbered[0], ONE) and shape[1] == first[1]
+        case "slice" | "pad":
+            part, whole = (shape, first) if op == "slice" else (first, shape)
+            return shape[0] == first[0] and _is_inside(detail, part[1], whole[1], sizes)
+    return type(detail) is bool and shape == first  # cumsum
+
+
+def _is_valid_leaf(op: str, shape: Shape, detail: Any, sizes: Mapping[str, int]) -> bool:
+    match op:
+        case "constant":
+            return shape == SCALAR and detail == repr(float(detail))
+        case "size":
+            return shape == SCALAR and (detail == BATCH or detail in sizes)
+        case "index":
+            return _is_below(detail, 2) and shape[detail] != ONE == shape[1 - detail]
+        case "batch":
+            return detail in ("X", "y", "sample_weight") and shape[0] == BATCH != shape[1]
+    return type(detail) is str and BATCH not in shape  # input
+
+
+def _is_broadcast(args: Sequence[Shape], shape: Shape) -> bool:
+    return all({arg[dim] for arg in args} | {ONE} == {shape[dim], ONE} for dim in (0, 1))
+
+
+def _is_elementwise_detail(op: str, detail: Any) -> bool:
+    if op == "scalar":
+        return bool(re.fullmatch("[0-9a-f]{32}", detail))
+    return detail is None or op == "variable"  # whose label never reaches a plan
+
+
+def _is_inside(detail: Any, part: str, whole: str, sizes: Mapping[str, int]) -> bool:
+    start, step = detail
+    if BATCH in (part, whole) or type(step) is not int or step == 0:
+        return False
+    last = start + (int(sizes[part]) - 1) * step
+    return _is_below(start, sizes[whole]) and _is_below(last, sizes[whole])
+
+
+def _verify_inputs(network: Network) -> None:
+    parameters, values, sizes = network["parameters"], network["values"], network["sizes"]
+    for name, value in values.items():
+        is_real = np.asarray(value).dtype.kind in "biuf"
+        require(_VALUE.fullmatch(name) and is_real, f"{name} is no setting")
+    known = dict.fromkeys((*_SUPPLIED, PENALTY_SHARE), SCALAR) | parameters
+    known |= {f"stepped/{name}": shape for name, shape in parameters.items()}
+    layouts: dict[str, list[bool]] = {}
+    for op, _, shape, name in network["graph"][0]:
+        if op != "input":
+            continue
+        require(name in known or name in values, f"nothing supplies the input {name!r}")
+        lengths = () if shape == SCALAR else tuple(sizes[axis] for axis in shape)
+        fits = shape == known[name] if name in known else np.shape(values[name]) == lengths
+        layout = [axis == ONE for axis in shape]  # a column is stored in its own way
+        require(
+            fits and layouts.setdefault(name, layout) == layout,
+            f"the input {name!r} cannot have the shape {shape}",
+        )
+
+
+def _verify_outputs(network: Network, shapes: Mapping[str, Shape]) -> None:
+    sizes, widths = network["sizes"], network["widths"]
+    columns = {"raw": widths[-1], "loss": 1, "training_loss": 1}
+    columns |= {f"layer/{layer}": width for layer, width in enumerate(widths[:-1])}
+    require(shapes.keys() >= columns.keys(), "an output is missing")
+    columns["prediction"] = network["n_targets"]
+    for name, shape in shapes.items():
+        kind, _, parameter = name.partition("/")
+        if kind in ("gradient", "constraint", "statistic"):
+            fits = shape == network["parameters"].get(parameter)
+        else:
+            fits = kind == "penalty" or (shape[0], sizes.get(shape[1])) == (BATCH, columns[name])
+        require(fits, f"the output {name!r} cannot have the shape {shape}")
