@@ -51,7 +51,7 @@ class Normalization:
         mean, variance = (self.statistics[name] for name in names)
         if shares is not None:
             # One row has no variance, so it is treated as in prediction and changes neither.
-            n = z.shape[0]
+            n = np.sum(np.where(shares > 0, 1.0, 0.0), axis=0, keepdims=True)
             own_mean = np.where(n > 1, np.sum(shares * z, axis=0, keepdims=True), mean)
             spread = np.sum(shares * (z - own_mean) ** 2, axis=0, keepdims=True)
             unbiased = np.where(n > 1, spread * (n / (n - 1)), variance)

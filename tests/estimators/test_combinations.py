@@ -1,0 +1,27 @@
+"""Settings that meet: each pair gives the right value, or is refused by name."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nbmlp
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+X = np.random.default_rng(0).normal(size=(40, 4))
+y = np.sin(X[:, 0]) + X[:, 1]
+STILL = {"solver": "sgd", "learning_rate_init": 1e-300, "max_iter": 1}
+
+
+def regressor(hidden=(5,), **params):
+    defaults = {"hidden_layer_sizes": hidden, "max_iter": 3, "random_state": 0}
+    return nbmlp.MLPRegressor(**defaults | params)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_batch_normalisation_counts_only_rows_with_weight(n_rows):
+    model = regressor(normalization="batch", **STILL).fit(X, y, np.arange(40) < n_rows)
+    z = X[:n_rows] @ model.coefs_[0] + model.intercepts_[0]
+    mean, variance = (z.mean(axis=0), z.var(axis=0, ddof=1)) if n_rows > 1 else (0, 1)
+    assert_allclose(model.learned_params_["normalization__mean"][0], 0.1 * mean)
+    assert_allclose(model.learned_params_["normalization__variance"][0], 0.9 + 0.1 * variance)
