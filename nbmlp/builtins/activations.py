@@ -15,6 +15,12 @@ from nbmlp.network.settings import Learnable
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _SLOPE, _WIDTH = Learnable(0.25), Learnable(1.0)
+_RBF_CONFLICTS = {
+    "weight_init": "its centres and widths start from the data, or from its own `init`",
+    "normalization": "a standardised distance is no longer a distance",
+    "connectivity": "a coordinate of a centre that is held at 0 still counts in the distance",
+    "max_norm": "it would pull the centres away from the data",
+}
 
 
 def identity(z: Any) -> Any:
@@ -105,6 +111,11 @@ def _logistic_init(random_state: RandomState, fan_in: int, fan_out: int) -> Any:
     return glorot_uniform(random_state, fan_in, fan_out, scale=2.0)
 
 
+def _check_rbf(*, sigma: float) -> None:
+    if sigma <= 0:
+        raise ValueError(f"rbf needs a sigma above 0, not {sigma}.")
+
+
 def _check_softplus(*, beta: float) -> None:
     if beta <= 0:
         raise ValueError(f"softplus needs a beta above 0, not {beta}.")
@@ -135,7 +146,13 @@ def nbmlp_activations() -> dict[str, Any]:
         "maxout": maxout,
         "mish": mish,
         "prelu": prelu,
-        "rbf": Activation(rbf, combine=_squared_distance, init=_centres),
+        "rbf": Activation(
+            rbf,
+            combine=_squared_distance,
+            init=_centres,
+            check=_check_rbf,
+            conflicts=_RBF_CONFLICTS,
+        ),
         "relu": relu,
         "selu": selu,
         "sigmoid": logistic,

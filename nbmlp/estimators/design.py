@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp import registry
-from nbmlp.network.bound import Bound
+from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
@@ -70,7 +70,7 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
             )
     if source["normalization"] == "batch" and source["full_batch_solver"]:
         raise InvalidParameterError(_needs_batches("normalization='batch'", source))
-    return Design(
+    design = Design(
         activations=bind_activations(source, n_hidden)[:n_hidden],
         loss=loss,
         regularizers=_bind_regularizers(source, n_hidden),
@@ -78,6 +78,19 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
         skip_connections=bool(source["skip_connections"]),
         connectivity=_masks(source["connectivity"], n_hidden + 1),
     )
+    shared = {r.name for r in design.regularizers} | regularizer_names(source["regularizers"])
+    shared |= {"normalization"} if design.normalization else set()
+    for layer, activation in enumerate(design.activations):
+        mask = design.connectivity[layer] if design.connectivity else None
+        is_full = mask is None or mask.all()
+        refuse_conflicts(activation, shared if is_full else shared | {"connectivity"})
+    return design
+
+
+def regularizer_names(regularizers: Mapping[Any, Any] | None) -> set[str]:
+    """Name what `regularizers` holds. An object may be under a key of the user's choice."""
+    items = (regularizers or {}).items()
+    return {registry.name_of(value if isinstance(value, Part) else key) for key, value in items}
 
 
 def _bind_regularizers(source: Source, n_hidden: int) -> list[Bound[Regularizer]]:

@@ -1,7 +1,7 @@
 """A part whose name has been looked up and whose settings are complete."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -96,6 +96,13 @@ def wanted(function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
     """Pick the values that a function names, and does not already have as its defaults."""
     defaults = signature(function).defaults.items()
     return {k: available[k] for k, default in defaults if available.get(k, default) is not default}
+
+
+def refuse_conflicts(activation: Bound[Activation], in_use: Collection[str]) -> None:
+    """Refuse the settings in use in a layer that its activation says it cannot work with."""
+    for name, reason in (activation.part.conflicts or {}).items():
+        if name in in_use:
+            raise ValueError(f"The {activation.label} cannot be used with {name}: {reason}.")
 
 
 def n_pieces(activation: Bound[Activation]) -> int:

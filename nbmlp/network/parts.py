@@ -108,12 +108,15 @@ class Activation(Part):
         ``combine(x, W, b)``, used in place of ``x @ W + b`` in the hidden layers.
     check : callable, optional
         Takes settings, and raises ValueError if they are out of range.
+    conflicts : dict, optional
+        What its layers cannot be used with, each with the reason: "weight_init", "normalization",
+        "connectivity", or the name of a regularizer.
     **settings
         Values for the functions' named arguments.
     """
 
     kind = "activation"
-    _extras = "derivative", "init", "combine", "check"
+    _extras = "derivative", "init", "combine", "check", "conflicts"
 
     def __init__(
         self,
@@ -123,10 +126,12 @@ class Activation(Part):
         init: Function | None = None,
         combine: Function | None = None,
         check: Function | None = None,
+        conflicts: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(function, **settings)
         self.derivative, self.init, self.combine, self.check = derivative, init, combine, check
+        self.conflicts = conflicts
 
 
 class Loss(Part):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from nbmlp.network.bound import Bound
+from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import (
     WEIGHT_INITS,
@@ -53,12 +53,16 @@ def initial_weights(
         W, b, *settings = activation.call(init, random_state, *shape, **context)
         W, b = _checked(W, shape, source), _checked(b, shape[1:], source)
         if (draw := options.weight_init) is not None:
+            if layer < n_hidden:
+                refuse_conflicts(activation, ["weight_init"])
             W = _checked(WEIGHT_INITS.get(draw, draw)(random_state, *shape), shape, "weight_init")
         values[f"coef/{layer}"] = W
         values[f"intercept/{layer}"] = (
             b if options.bias_init is None else np.full(b.shape, options.bias_init)
         )[None]
         for setting, start in settings[0].items() if settings else ():
+            if setting in activation.part.settings and setting not in signature(init).defaults:
+                continue  # a starting value was given, and `init` has not seen it
             if (name := learned_name(activation, setting, layer)) in values:  # or it is frozen
                 values[name][...] = start if values[name].size > 1 else np.mean(start)
         if (name := f"{PROJECTION}/{layer}") in network["parameters"]:

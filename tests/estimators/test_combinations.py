@@ -25,3 +25,32 @@ def test_batch_normalisation_counts_only_rows_with_weight(n_rows):
     mean, variance = (z.mean(axis=0), z.var(axis=0, ddof=1)) if n_rows > 1 else (0, 1)
     assert_allclose(model.learned_params_["normalization__mean"][0], 0.1 * mean)
     assert_allclose(model.learned_params_["normalization__variance"][0], 0.9 + 0.1 * variance)
+
+
+def assert_refused(params, names):
+    with pytest.raises(ValueError, match=names[0]) as caught:
+        regressor(**params).fit(X, y)
+    assert [name for name in names if name not in str(caught.value)] == []
+
+
+@pytest.mark.parametrize(
+    ("params", "name"),
+    [
+        ({"weight_init": "he"}, "weight_init"),
+        ({"normalization": "layer"}, "normalization"),
+        ({"normalization": "batch"}, "normalization"),
+        ({"connectivity": [np.eye(4, 5), None]}, "connectivity"),
+        ({"regularizers": {"max_norm": 1}}, "max_norm"),
+        ({"regularizers": {"cap": nbmlp.Regularizer("max_norm")}}, "max_norm"),
+        ({"activation": nbmlp.Activation("rbf", sigma=0.0)}, "sigma"),
+        ({"activation": nbmlp.Activation("rbf", sigma=nbmlp.Learnable(-1.0))}, "sigma"),
+    ],
+)
+def test_what_breaks_radial_units_is_refused(params, name):
+    assert_refused({"activation": "rbf"} | params, ["rbf", name])
+
+
+def test_radial_units_start_at_a_given_width_beside_a_masked_layer():
+    activation = nbmlp.Activation("rbf", sigma=nbmlp.Learnable(7.0))
+    model = regressor(activation=activation, connectivity=[None, np.eye(5, 1)], **STILL).fit(X, y)
+    assert_allclose(model.learned_params_["activation__sigma"], 7)
