@@ -11,6 +11,7 @@ from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
+from nbmlp.network.settings import signature
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.training.solvers import STOCHASTIC_SOLVERS
 
@@ -53,9 +54,22 @@ def bind_activations(source: Source, n_hidden: int) -> list[Bound[Activation]]:
     """Find each hidden layer's activation. With no such layer, one still chooses the weights."""
     given = source["activation"]
     if not is_list(given):
-        return [registry.bind(Activation, given)] * max(n_hidden, 1)
+        activation = registry.bind(Activation, given)
+        if not n_hidden:
+            _refuse_idle_settings(activation, registry.as_part(Activation, given).settings)
+        return [activation] * max(n_hidden, 1)
     _check_length("activation", given, n_hidden, "hidden layer")
     return [registry.bind(Activation, item) for item in (given if n_hidden else ["identity"])]
+
+
+def _refuse_idle_settings(activation: Bound[Activation], settings: Mapping[str, Any]) -> None:
+    """With no hidden layer, only an activation's `init` is called."""
+    used = signature(activation.part.init).defaults if activation.part.init else {}
+    if idle := [name for name in settings if name not in used]:
+        raise InvalidParameterError(
+            f"The setting {idle[0]!r} of the {activation.label} needs a hidden layer, but "
+            "hidden_layer_sizes is empty."
+        )
 
 
 def bind_design(source: Source, task: str, n_hidden: int) -> Design:

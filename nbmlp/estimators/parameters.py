@@ -9,7 +9,7 @@ import numpy as np
 
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
-from nbmlp.estimators.design import is_list
+from nbmlp.estimators.design import is_list, regularizer_names
 from nbmlp.network.initialization import WEIGHT_INITS
 from nbmlp.network.parts import Activation, Loss, Part
 from nbmlp.network.settings import suggest
@@ -102,12 +102,22 @@ def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
         refuse("replacement", "shuffle", "its batches are random")
     if given["normalization"] == "batch" and given["batch_size"] == 1:
         refuse("normalization", "batch_size", "one row has no variance")
+    if given["batch_size"] == 1 and "mixup" in regularizer_names(given["regularizers"]):
+        refuse("regularizers", "batch_size", "mixup needs another row to blend with")
+    if given["bias_init"] is not None and _loss_chooses_every_bias(given):
+        refuse("bias_init", "loss", "it chooses the output's bias, and hidden_layer_sizes is empty")
     if given["solver"] not in STOCHASTIC_SOLVERS:
         # scikit-learn's own schedules are passed over here, as they are there.
         is_ours = given["learning_rate"] == "cosine" or callable(given["learning_rate"])
         for name in ["replacement", "average", "warmup_steps"] + ["learning_rate"] * is_ours:
             if given[name]:
                 refuse(name, "solver", "it needs 'adam' or 'sgd'")
+
+
+def _loss_chooses_every_bias(given: Mapping[str, Any]) -> bool:
+    if hidden_widths(given["hidden_layer_sizes"]) or not registry.is_available(Loss, given["loss"]):
+        return False
+    return registry.resolve(Loss, given["loss"]).initial_bias is not None
 
 
 def hidden_widths(hidden_layer_sizes: Any) -> list[int]:

@@ -54,3 +54,23 @@ def test_radial_units_start_at_a_given_width_beside_a_masked_layer():
     activation = nbmlp.Activation("rbf", sigma=nbmlp.Learnable(7.0))
     model = regressor(activation=activation, connectivity=[None, np.eye(5, 1)], **STILL).fit(X, y)
     assert_allclose(model.learned_params_["activation__sigma"], 7)
+
+
+@pytest.mark.parametrize(
+    ("params", "names"),
+    [
+        ({"regularizers": {"mixup": 0.2}, "batch_size": 1}, ["mixup", "batch_size"]),
+        (
+            {"hidden": (), "activation": nbmlp.Activation("prelu", slope=0.7)},
+            ["slope", "prelu", "hidden_layer_sizes"],
+        ),
+        ({"hidden": (), "bias_init": 0, "loss": "huber"}, ["bias_init", "huber", "hidden_layer"]),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(params, names):
+    assert_refused(params, names)
+
+
+def test_a_linear_model_takes_an_activations_name_and_a_bias():
+    model = regressor((), activation="prelu", bias_init=0.3, **STILL).fit(X, y)
+    assert_allclose(model.intercepts_, 0.3)
