@@ -55,6 +55,8 @@ def hard_tanh(z: Any, *, min_val: float = -1.0, max_val: float = 1.0) -> Any:
 
 
 def softmax(z: Any) -> Any:
+    if z.shape[1] == 1:
+        raise ValueError("softmax of one unit is always 1, so hidden_layer_sizes must be 2 or more")
     powers = np.exp(z - stop_gradient(np.max(z, axis=1, keepdims=True)))
     return powers * (1 / np.sum(powers, axis=1, keepdims=True))
 

@@ -11,7 +11,7 @@ from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
-from nbmlp.network.settings import signature
+from nbmlp.network.settings import is_finite_number, signature
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.training.solvers import STOCHASTIC_SOLVERS
 
@@ -113,12 +113,15 @@ def _bind_regularizers(source: Source, n_hidden: int) -> list[Bound[Regularizer]
         (registry.name_of(key), key, value) for key, value in (source["regularizers"] or {}).items()
     ]
     for parameter, name in _SHORTHANDS.items():
-        if is_list(source[parameter]) or source[parameter]:
+        value = source[parameter]
+        if is_list(value) and all(is_finite_number(item) and item == 0 for item in value):
+            _check_length(parameter, value, n_hidden, "hidden layer")
+        elif is_list(value) or value:
             if any(key == name for _, key, _ in given):
                 raise InvalidParameterError(
                     f"Give either `{parameter}` or regularizers[{name!r}], not both."
                 )
-            given.append((parameter, name, source[parameter]))
+            given.append((parameter, name, value))
     bound = [
         Bound(name, registry.resolve(Regularizer, registry.regularizer_from(key, value)))
         for name, key, value in given
@@ -140,7 +143,7 @@ def _check_regularizer(regularizer: Bound[Regularizer], source: Source, n_hidden
             f"{label} needs a hidden layer, but hidden_layer_sizes is empty."
         )
     for name, values in regularizer.per_layer.items():
-        _check_length(f"{label}'s {name}", values, n_hidden, "hidden layer")
+        _check_length(f"The {name} of the {regularizer.label}", values, n_hidden, "hidden layer")
 
 
 def _needs_batches(what: str, source: Source) -> str:

@@ -1,6 +1,7 @@
 """The estimators' parameters: their ranges, the parts that they name, and nested access."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -75,9 +76,25 @@ def training_options(estimator: Any, incremental: bool) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
     given = vars(estimator) | {"placement": placement(estimator)}
     _refuse_conflicts(given, incremental)
+    _check_arguments("weight_init", given["weight_init"], "random_state", "fan_in", "fan_out")
+    _check_arguments("learning_rate", given["learning_rate"], "epochs")
     given = {field.name: given[field.name] for field in dataclasses.fields(options.Options)}
     plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
     return options.Options(**given | plain)
+
+
+def _check_arguments(parameter: str, function: Any, *arguments: str) -> None:
+    """Refuse a callable that cannot take the arguments that it will be given."""
+    if not callable(function):
+        return
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*arguments)
+    except ValueError:  # some built-in functions have no signature
+        return
+    except TypeError as error:
+        raise InvalidParameterError(
+            f"A callable {parameter} is called as f({', '.join(arguments)}): {error}."
+        ) from None
 
 
 def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:

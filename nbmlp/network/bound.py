@@ -110,8 +110,13 @@ def n_pieces(activation: Bound[Activation]) -> int:
     function = activation.part.function
     inputs = signature(function).inputs
     pieces = activation.settings.get("pieces", 1) if inputs is None else len(inputs)
-    if not isinstance(pieces, int) or pieces < 1:
+    if inputs is None and not (isinstance(pieces, int | np.integer) and pieces >= 1):
+        raise ValueError(
+            f"The {activation.label} needs at least one input: `pieces` must be a whole number "
+            f"from 1, not {pieces!r}."
+        )
+    if pieces < 1:
         raise FormulaError.about(
             function, f"an activation needs at least one input, not {pieces!r}"
         )
-    return pieces
+    return int(pieces)

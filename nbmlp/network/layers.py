@@ -79,6 +79,11 @@ class Layers:
         self.weights |= self.tracer.learned(activation, units, layer)
         if (pieces := n_pieces(activation)) > 1:
             sizes[axis := f"pieces{layer + 1}"] = pieces * sizes[units]
+        if self.design.normalization == "layer" and sizes[axis] == 1:
+            raise ValueError(
+                "normalization='layer' makes a layer of one unit constant, and "
+                f"hidden_layer_sizes[{layer}] is 1."
+            )
         self._add_affine(layer, axis)
         self.weights |= self.normalization.add(layer, axis)
         if self.design.skip_connections and below != units:

@@ -30,7 +30,11 @@ def step_rates(
         progress["n_epochs"] + fractions,
     )
     if callable(options.learning_rate):
-        factors = np.array([options.learning_rate(epoch) for epoch in epochs.tolist()], dtype=float)
+        results = [options.learning_rate(epoch) for epoch in epochs.tolist()]
+        try:
+            factors = np.array(results, dtype=float)
+        except (TypeError, ValueError):
+            factors = np.array(np.nan)
         if factors.shape != rates.shape or not (np.isfinite(factors) & (factors >= 0)).all():
             raise ValueError("A callable learning_rate must return a finite number, not below 0.")
         rates *= factors

@@ -77,7 +77,10 @@ def _sample(data: Data, n_rows: int, random_state: RandomState) -> NDArray[np.in
 
 
 def _checked(values: Any, shape: tuple[int, ...], source: str) -> NDArray[Any]:
-    array = np.asarray(values, dtype=float)
+    try:
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
     if array.shape != shape or not np.isfinite(array).all():
-        raise ValueError(f"{source} must give finite numbers of shape {shape}, not {array!r}.")
+        raise ValueError(f"{source} must give finite numbers of shape {shape}, not {values!r}.")
     return array

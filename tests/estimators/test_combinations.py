@@ -74,3 +74,26 @@ def test_a_setting_that_would_do_nothing_is_refused(params, names):
 def test_a_linear_model_takes_an_activations_name_and_a_bias():
     model = regressor((), activation="prelu", bias_init=0.3, **STILL).fit(X, y)
     assert_allclose(model.intercepts_, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("params", "names"),
+    [
+        ({"dropout": [0.1, 0.2]}, ["The rate of the regularizer 'dropout' has 2 entries"]),
+        ({"dropout": [0, 0]}, ["dropout has 2 entries"]),
+        ({"activation": nbmlp.Activation("maxout", pieces=2.5)}, ["maxout", "`pieces`", "2.5"]),
+        ({"weight_init": lambda a, b: 0}, ["weight_init", "random_state, fan_in, fan_out"]),
+        ({"weight_init": lambda *arguments: "a"}, ["weight_init", "'a'"]),
+        ({"learning_rate": lambda: 1}, ["learning_rate", "epochs"]),
+        ({"learning_rate": lambda epochs: "a"}, ["learning_rate", "number"]),
+        ({"hidden": (3, 1), "normalization": "layer"}, ["normalization", "hidden_layer_sizes[1]"]),
+        ({"hidden": (3, 1), "activation": "softmax"}, ["softmax", "hidden_layer_sizes"]),
+    ],
+)
+def test_an_error_names_its_setting(params, names):
+    assert_refused(params, names)
+
+
+def test_a_list_of_zero_rates_is_no_dropout():
+    listed, plain = (regressor(solver="lbfgs", dropout=rate).fit(X, y) for rate in ([0.0], 0.0))
+    assert_allclose(listed.predict(X), plain.predict(X))
