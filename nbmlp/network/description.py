@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node, Shape, freeze
+from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.bound import Bound
 from nbmlp.network.layers import Design, Layers
@@ -68,7 +69,7 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
 
     *inputs, z = layers.forward(layers.weights, x)
     losses = sample_losses(tracer, loss, y, z, layers.weights)
-    outputs = {"raw": z.node, "loss": (losses * sample_weight).node}
+    outputs = {"raw": z.node, "loss": chain(losses, sample_weight).node}
     outputs |= {f"layer/{i}": h.node for i, h in enumerate(inputs)}
     if link := loss.part.link:
         linked = tracer.conform(

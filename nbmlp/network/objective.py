@@ -8,6 +8,7 @@ import numpy as np
 
 from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import Node
+from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.bound import Bound
@@ -85,7 +86,7 @@ def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -
         if differs or at is not weights:
             z = layers.forward(at, x, shares)[-1]
             losses = sample_losses(tracer, layers.design.loss, y, z, at)
-        return [losses * shares, *penalties(layers, at)]
+        return [chain(losses, shares), *penalties(layers, at)]
 
     data_term, *others = terms(weights, x, y)
     outputs = {"training_loss": data_term} | {f"penalty/{i}": term for i, term in enumerate(others)}

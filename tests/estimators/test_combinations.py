@@ -97,3 +97,14 @@ def test_an_error_names_its_setting(params, names):
 def test_a_list_of_zero_rates_is_no_dropout():
     listed, plain = (regressor(solver="lbfgs", dropout=rate).fit(X, y) for rate in ([0.0], 0.0))
     assert_allclose(listed.predict(X), plain.predict(X))
+
+
+@pytest.mark.parametrize("loss", ["gaussian", "gaussian_mixture", "squared_error"])
+def test_a_loss_that_overflows_on_a_row_without_weight_is_ignored(loss):
+    weight = np.arange(40) >= 5
+    plain, huge = (
+        regressor(loss=loss, dtype="float32").fit(X, target, weight)
+        for target in (y, np.where(weight, y, 1e30))
+    )
+    assert_allclose(huge.loss_curve_, plain.loss_curve_, rtol=1e-5)
+    assert_allclose(huge.predict(X), plain.predict(X), atol=1e-5)
