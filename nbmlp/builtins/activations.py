@@ -15,6 +15,12 @@ from nbmlp.network.settings import Learnable
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _SLOPE, _WIDTH = Learnable(0.25), Learnable(1.0)
+_RBF_CONFLICTS = {
+    "weight_init": "its centres and widths start from the data, or from its own `init`",
+    "normalization": "a standardised distance is no longer a distance",
+    "connectivity": "a coordinate of a centre that is held at 0 still counts in the distance",
+    "max_norm": "it would pull the centres away from the data",
+}
 
 
 def identity(z: Any) -> Any:
@@ -49,6 +55,8 @@ def hard_tanh(z: Any, *, min_val: float = -1.0, max_val: float = 1.0) -> Any:
 
 
 def softmax(z: Any) -> Any:
+    if z.shape[1] == 1:
+        raise ValueError("softmax of one unit is always 1, so hidden_layer_sizes must be 2 or more")
     powers = np.exp(z - stop_gradient(np.max(z, axis=1, keepdims=True)))
     return powers * (1 / np.sum(powers, axis=1, keepdims=True))
 
@@ -105,6 +113,11 @@ def _logistic_init(random_state: RandomState, fan_in: int, fan_out: int) -> Any:
     return glorot_uniform(random_state, fan_in, fan_out, scale=2.0)
 
 
+def _check_rbf(*, sigma: float) -> None:
+    if sigma <= 0:
+        raise ValueError(f"rbf needs a sigma above 0, not {sigma}.")
+
+
 def _check_softplus(*, beta: float) -> None:
     if beta <= 0:
         raise ValueError(f"softplus needs a beta above 0, not {beta}.")
@@ -135,7 +148,13 @@ def nbmlp_activations() -> dict[str, Any]:
         "maxout": maxout,
         "mish": mish,
         "prelu": prelu,
-        "rbf": Activation(rbf, combine=_squared_distance, init=_centres),
+        "rbf": Activation(
+            rbf,
+            combine=_squared_distance,
+            init=_centres,
+            check=_check_rbf,
+            conflicts=_RBF_CONFLICTS,
+        ),
         "relu": relu,
         "selu": selu,
         "sigmoid": logistic,

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp import registry
-from nbmlp.network.bound import Bound
+from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
+from nbmlp.network.settings import is_finite_number, signature
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.training.solvers import STOCHASTIC_SOLVERS
 
@@ -53,9 +54,22 @@ def bind_activations(source: Source, n_hidden: int) -> list[Bound[Activation]]:
     """Find each hidden layer's activation. With no such layer, one still chooses the weights."""
     given = source["activation"]
     if not is_list(given):
-        return [registry.bind(Activation, given)] * max(n_hidden, 1)
+        activation = registry.bind(Activation, given)
+        if not n_hidden:
+            _refuse_idle_settings(activation, registry.as_part(Activation, given).settings)
+        return [activation] * max(n_hidden, 1)
     _check_length("activation", given, n_hidden, "hidden layer")
     return [registry.bind(Activation, item) for item in (given if n_hidden else ["identity"])]
+
+
+def _refuse_idle_settings(activation: Bound[Activation], settings: Mapping[str, Any]) -> None:
+    """With no hidden layer, only an activation's `init` is called."""
+    used = signature(activation.part.init).defaults if activation.part.init else {}
+    if idle := [name for name in settings if name not in used]:
+        raise InvalidParameterError(
+            f"The setting {idle[0]!r} of the {activation.label} needs a hidden layer, but "
+            "hidden_layer_sizes is empty."
+        )
 
 
 def bind_design(source: Source, task: str, n_hidden: int) -> Design:
@@ -70,7 +84,7 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
             )
     if source["normalization"] == "batch" and source["full_batch_solver"]:
         raise InvalidParameterError(_needs_batches("normalization='batch'", source))
-    return Design(
+    design = Design(
         activations=bind_activations(source, n_hidden)[:n_hidden],
         loss=loss,
         regularizers=_bind_regularizers(source, n_hidden),
@@ -78,6 +92,19 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
         skip_connections=bool(source["skip_connections"]),
         connectivity=_masks(source["connectivity"], n_hidden + 1),
     )
+    shared = {r.name for r in design.regularizers} | regularizer_names(source["regularizers"])
+    shared |= {"normalization"} if design.normalization else set()
+    for layer, activation in enumerate(design.activations):
+        mask = design.connectivity[layer] if design.connectivity else None
+        is_full = mask is None or mask.all()
+        refuse_conflicts(activation, shared if is_full else shared | {"connectivity"})
+    return design
+
+
+def regularizer_names(regularizers: Mapping[Any, Any] | None) -> set[str]:
+    """Name what `regularizers` holds. An object may be under a key of the user's choice."""
+    items = (regularizers or {}).items()
+    return {registry.name_of(value if isinstance(value, Part) else key) for key, value in items}
 
 
 def _bind_regularizers(source: Source, n_hidden: int) -> list[Bound[Regularizer]]:
@@ -86,12 +113,15 @@ def _bind_regularizers(source: Source, n_hidden: int) -> list[Bound[Regularizer]
         (registry.name_of(key), key, value) for key, value in (source["regularizers"] or {}).items()
     ]
     for parameter, name in _SHORTHANDS.items():
-        if is_list(source[parameter]) or source[parameter]:
+        value = source[parameter]
+        if is_list(value) and all(is_finite_number(item) and item == 0 for item in value):
+            _check_length(parameter, value, n_hidden, "hidden layer")
+        elif is_list(value) or value:
             if any(key == name for _, key, _ in given):
                 raise InvalidParameterError(
                     f"Give either `{parameter}` or regularizers[{name!r}], not both."
                 )
-            given.append((parameter, name, source[parameter]))
+            given.append((parameter, name, value))
     bound = [
         Bound(name, registry.resolve(Regularizer, registry.regularizer_from(key, value)))
         for name, key, value in given
@@ -113,7 +143,7 @@ def _check_regularizer(regularizer: Bound[Regularizer], source: Source, n_hidden
             f"{label} needs a hidden layer, but hidden_layer_sizes is empty."
         )
     for name, values in regularizer.per_layer.items():
-        _check_length(f"{label}'s {name}", values, n_hidden, "hidden layer")
+        _check_length(f"The {name} of the {regularizer.label}", values, n_hidden, "hidden layer")
 
 
 def _needs_batches(what: str, source: Source) -> str:

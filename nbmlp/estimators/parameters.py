@@ -1,6 +1,7 @@
 """The estimators' parameters: their ranges, the parts that they name, and nested access."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +11,7 @@ from sklearn.metrics import get_scorer_names
 
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
-from nbmlp.estimators.design import is_list
+from nbmlp.estimators.design import is_list, regularizer_names
 from nbmlp.network.initialization import WEIGHT_INITS
 from nbmlp.network.parts import Activation, Loss, Part
 from nbmlp.network.settings import suggest
@@ -79,9 +80,25 @@ def training_options(estimator: Any, incremental: bool) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
     given = vars(estimator) | {"placement": placement(estimator)}
     _refuse_conflicts(given, incremental)
+    _check_arguments("weight_init", given["weight_init"], "random_state", "fan_in", "fan_out")
+    _check_arguments("learning_rate", given["learning_rate"], "epochs")
     given = {field.name: given[field.name] for field in dataclasses.fields(options.Options)}
     plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
     return options.Options(**given | plain)
+
+
+def _check_arguments(parameter: str, function: Any, *arguments: str) -> None:
+    """Refuse a callable that cannot take the arguments that it will be given."""
+    if not callable(function):
+        return
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*arguments)
+    except ValueError:  # some built-in functions have no signature
+        return
+    except TypeError as error:
+        raise InvalidParameterError(
+            f"A callable {parameter} is called as f({', '.join(arguments)}): {error}."
+        ) from None
 
 
 def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
@@ -106,12 +123,22 @@ def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
         refuse("replacement", "shuffle", "its batches are random")
     if given["normalization"] == "batch" and given["batch_size"] == 1:
         refuse("normalization", "batch_size", "one row has no variance")
+    if given["batch_size"] == 1 and "mixup" in regularizer_names(given["regularizers"]):
+        refuse("regularizers", "batch_size", "mixup needs another row to blend with")
+    if given["bias_init"] is not None and _loss_chooses_every_bias(given):
+        refuse("bias_init", "loss", "it chooses the output's bias, and hidden_layer_sizes is empty")
     if given["solver"] not in STOCHASTIC_SOLVERS:
         # scikit-learn's own schedules are passed over here, as they are there.
         is_ours = given["learning_rate"] == "cosine" or callable(given["learning_rate"])
         for name in ["replacement", "average", "warmup_steps"] + ["learning_rate"] * is_ours:
             if given[name]:
                 refuse(name, "solver", "it needs 'adam' or 'sgd'")
+
+
+def _loss_chooses_every_bias(given: Mapping[str, Any]) -> bool:
+    if hidden_widths(given["hidden_layer_sizes"]) or not registry.is_available(Loss, given["loss"]):
+        return False
+    return registry.resolve(Loss, given["loss"]).initial_bias is not None
 
 
 def hidden_widths(hidden_layer_sizes: Any) -> list[int]:

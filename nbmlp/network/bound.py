@@ -1,7 +1,7 @@
 """A part whose name has been looked up and whose settings are complete."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -98,13 +98,25 @@ def wanted(function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
     return {k: available[k] for k, default in defaults if available.get(k, default) is not default}
 
 
+def refuse_conflicts(activation: Bound[Activation], in_use: Collection[str]) -> None:
+    """Refuse the settings in use in a layer that its activation says it cannot work with."""
+    for name, reason in (activation.part.conflicts or {}).items():
+        if name in in_use:
+            raise ValueError(f"The {activation.label} cannot be used with {name}: {reason}.")
+
+
 def n_pieces(activation: Bound[Activation]) -> int:
     """Count the affine inputs of each unit."""
     function = activation.part.function
     inputs = signature(function).inputs
     pieces = activation.settings.get("pieces", 1) if inputs is None else len(inputs)
-    if not isinstance(pieces, int) or pieces < 1:
+    if inputs is None and not (isinstance(pieces, int | np.integer) and pieces >= 1):
+        raise ValueError(
+            f"The {activation.label} needs at least one input: `pieces` must be a whole number "
+            f"from 1, not {pieces!r}."
+        )
+    if pieces < 1:
         raise FormulaError.about(
             function, f"an activation needs at least one input, not {pieces!r}"
         )
-    return pieces
+    return int(pieces)
