@@ -33,7 +33,7 @@ def refuses(monkeypatch):
         before = pickle.dumps(model)
         with monkeypatch.context() as patch:
             patch.setattr(CPURoutine, "run", lambda *_: pytest.fail("a kernel ran"))
-            with pytest.raises((ValueError, TypeError), match=text):
+            with pytest.raises((ValueError, TypeError, MemoryError), match=text):
                 getattr(model, method)(*args, **kwargs)
         assert pickle.dumps(model) == before
 
@@ -167,7 +167,7 @@ def test_bad_sample_weights(refuses, bad, text):
     [
         ({"hidden_layer_sizes": (5, 0)}, "hidden_layer_sizes"),
         ({"hidden_layer_sizes": (2.5,)}, "hidden_layer_sizes"),
-        ({"hidden_layer_sizes": (2**62,)}, "too big"),
+        ({"hidden_layer_sizes": (2**62,)}, "GiB of memory"),
         ({"activation": "rleu"}, "Did you mean 'relu'"),
         ({"loss": "poisson"}, "for regression"),
         ({"regularizers": {"dropuot": 0.1}}, "Did you mean 'dropout'"),
