@@ -115,6 +115,7 @@ def test_eight_threads_give_the_serial_results(warm):
 def test_forks_after_and_during_other_threads_work(warm):
     script = """
         from threadpoolctl import threadpool_info, threadpool_limits
+        from nbmlp.backends.cpu import compiler
         from nbmlp.training import blas
 
         threadpool_limits(2, "blas")
@@ -140,13 +141,9 @@ def test_forks_after_and_during_other_threads_work(warm):
             assert status(fork(child)) == 0
             thread.join()
 
-        compiling = threading.Event()
-
-        def compile_something():
-            cache.on_compile.set(compiling.set)
-            fit(activation=lambda z: z * 0.37)
-
-        (thread := threading.Thread(target=compile_something)).start()
+        compiling, compile_kernel = threading.Event(), compiler.compile_kernel
+        compiler.compile_kernel = lambda *args: compiling.set() or compile_kernel(*args)
+        (thread := threading.Thread(target=lambda: fit(activation=lambda z: z * 0.37))).start()
         compiling.wait()
         assert status(fork(lambda: fit(activation=lambda z: z * 0.73))) == 0
         thread.join()
@@ -221,12 +218,12 @@ def test_a_read_only_install_without_a_home_compiles_in_memory(cold_start, copy,
 
 def test_an_edit_to_nbmlp_retires_its_kernels(warm, copy):
     script = """
-        cache.on_compile.set(lambda: print("compiles") or sys.exit())
+        library.cached = lambda key, build: cache.cached(key, lambda: print("new") or sys.exit())
         result()
         with open(os.path.dirname(library.__file__) + "/kernels/product.py", "a") as file:
             file.write("# edited")
     """
-    assert [run(warm, script, copy).strip() for _ in range(2)] == ["", "compiles"]
+    assert [run(warm, script, copy).strip() for _ in range(2)] == ["", "new"]
 
 
 def test_an_edited_plugin_runs_its_new_code(warm, install, tmp_path):
