@@ -152,7 +152,9 @@ def _warm_saved(arguments: argparse.Namespace) -> None:
     try:
         finder.dump(joblib.load(arguments.model))
     except Exception as error:  # unpickling can raise anything
-        raise ValueError(f"cannot load {arguments.model}: {error!r}") from error
+        raise ValueError(
+            f"cannot load {arguments.model} with joblib or pickle: {error!r}"
+        ) from error
     if not finder.models:
         raise ValueError(f"{arguments.model} holds no fitted nbmlp estimator.")
     for model in finder.models:

@@ -95,3 +95,13 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"nbmlp\[plot\]"):
         TrainingCurveDisplay(loss=[1.0]).plot()
+
+
+def test_two_models_share_the_axes_and_one_legend():
+    figure, ax = pyplot.subplots()
+    for name in "first", "second":
+        model = MLPRegressor(max_iter=5, early_stopping=True).fit(X, X[:, 0])
+        display = TrainingCurveDisplay.from_estimator(model, name=name, ax=ax)
+    assert len(figure.axes) == 2
+    labels = {text.get_text() for text in display.score_ax_.get_legend().get_texts()}
+    assert {"first: validation score", "second: training loss"} <= labels

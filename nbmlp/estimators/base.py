@@ -326,7 +326,11 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         values, progress = trainer.checkpoint()
         self._state = {**self._state, "progress": progress}
         self.__dict__ |= weights.to_attributes(values) | history.after(trainer, False)
-        return self._copy_with(values)
+        model = self._copy_with(values)
+        model.__dict__ |= {k: v.copy() for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        if self.random_state is trainer.progress["random_state"]:
+            model.random_state = progress["random_state"]
+        return model
 
     def _copy_with(self, values: Parameters) -> Self:
         model = object.__new__(type(self))  # `copy.copy` would check the state as it does a file's

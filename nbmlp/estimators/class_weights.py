@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.class_weight import compute_class_weight
 
 from nbmlp.training.options import Data
 from nbmlp.training.tables import as_weights
@@ -12,21 +11,20 @@ from nbmlp.training.tables import as_weights
 
 def weight_of_each_class(class_weight: Any, classes: NDArray[Any], data: Data) -> NDArray[Any]:
     """Read `class_weight`. "balanced" gives each class the same total weight in `data`."""
-    totals = np.bincount(data.y[:, 0].astype(np.intp), data.sample_weight, len(classes))
-    with np.errstate(divide="ignore"):
-        weights = compute_class_weight(
-            class_weight if isinstance(class_weight, str) else dict(class_weight),
-            classes=classes,
-            y=classes,
-            sample_weight=totals,
-        )
     if isinstance(class_weight, str):
-        weights[totals == 0] = 1  # any number will do, as these rows have no weight
+        totals = np.bincount(data.y[:, 0].astype(np.intp), data.sample_weight, len(classes))
+        return np.asarray(totals.sum() / len(classes) / np.where(totals > 0, totals, 1))
+    # Not `compute_class_weight`, which takes a label such as "1" for a number.
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and not all(label in class_weight for label in labels):  # else a fold lacks a class
+        raise ValueError(f"class_weight names {unknown}, but the classes of y are {labels}.")
+    weights = np.array([class_weight.get(label, 1) for label in labels], float)
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise ValueError(
             f"class_weight must hold finite weights of at least 0, not all 0, got {class_weight!r}."
         )
-    return np.asarray(weights)
+    return weights
 
 
 def weigh(data: Data, class_weights: NDArray[Any]) -> Data:
@@ -34,4 +32,6 @@ def weigh(data: Data, class_weights: NDArray[Any]) -> Data:
     weights = class_weights[data.y[:, 0].astype(np.intp)]
     if data.sample_weight is not None:
         weights *= data.sample_weight
+    if not weights.any():
+        raise ValueError("class_weight leaves no row with a weight above zero.")
     return data._replace(sample_weight=as_weights(weights, data.y))

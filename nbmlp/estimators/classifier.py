@@ -174,7 +174,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _encode_validation(self, y: Any, dtype: Any, network: Network) -> NDArray[Any]:
         unknown = set(labels.find_classes(y).tolist()) - set(self.classes_.tolist())
         if unknown and y.ndim == 1:
-            raise ValueError(f"it has classes that y lacks: {sorted(unknown)}.")
+            raise ValueError(
+                f"it has classes that y lacks: {sorted(unknown)}. y has {self.classes_}."
+            )
+        if unknown and network["task"] == "multilabel":
+            raise ValueError(f"it has {y.shape[1]} labels, but y has {len(self.classes_)}.")
         return self._encode(y, dtype, network, subset=True)[2]
 
     def _weigher(self, task: Task, data: Data) -> Callable[[Data], Data]:

@@ -25,8 +25,10 @@ class History:
         # In place at the end, or a stream of `partial_fit` calls would take quadratic time.
         curve = self._curve if is_final else self._curve.copy()
         curve[self._n_epochs :] = trainer.losses
-        scores = self._scores + [epoch.score for epoch in trainer.validations]
-        losses = self._losses + [epoch.loss for epoch in trainer.validations]
+        scores = losses = None
+        if trainer.validates:
+            scores = self._aligned(self._scores) + [epoch.score for epoch in trainer.validations]
+            losses = self._aligned(self._losses) + [epoch.loss for epoch in trainer.validations]
         best_loss = min([self._best_loss, *trainer.losses])
         best_epoch = (
             self._n_epochs + trainer.best_epoch if trainer.best_epoch else self._start_epoch
@@ -37,11 +39,15 @@ class History:
             "loss_curve_": curve,
             "loss_": curve[-1] if curve else np.nan,
             "best_loss_": None if trainer.options.early_stopping else best_loss,
-            "validation_scores_": scores if trainer.validates else None,
-            "validation_loss_curve_": losses if trainer.validates else None,
+            "validation_scores_": scores,
+            "validation_loss_curve_": losses,
             "best_epoch_": best_epoch if trainer.best else None,
             "best_validation_score_": trainer.best.score if trainer.best else None,
         }
+
+    def _aligned(self, values: list[float]) -> list[float]:
+        """Put NaN for the earlier epochs that were not validated."""
+        return [np.nan] * (self._n_epochs - len(values)) + values
 
 
 def _as_list(values: Any) -> list[float]:

@@ -14,7 +14,7 @@ from nbmlp.network.initialization import shape_of
 from nbmlp.network.verification import require, verify
 from nbmlp.training.options import Progress
 
-_WEIGHTS = "coefs_", "intercepts_", "learned_params_"
+_FITTED = "coefs_", "intercepts_", "learned_params_", "classes_", "target_offset_", "target_scale_"
 _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 
 
@@ -49,15 +49,17 @@ def unpack(attributes: Mapping[str, Any]) -> State:
 
 
 def checksum(packed: Mapping[str, Any], attributes: Mapping[str, Any]) -> int:
-    """Summarise the formulas, the progress and the weights."""
+    """Summarise the formulas, the progress, and the attributes that predictions depend on."""
     parts = [packed["dtype"], packed["network"], packed["progress"]]
-    return _crc(parts + [attributes.get(name) for name in _WEIGHTS], 0)
+    return _crc(parts + [attributes.get(name) for name in _FITTED], 0)
 
 
 def _crc(value: Any, crc: int) -> int:
     """Add a value to a checksum, whatever its order in memory and whichever library reloaded it."""
     if isinstance(value, dict):
         value = list(value.items())
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+        value = value.tolist()
     if isinstance(value, list | tuple):
         for item in (len(value), *value):
             crc = _crc(item, crc)

@@ -12,6 +12,10 @@ from nbmlp.sklearn_private import safe_indexing
 from nbmlp.training.validation import Rows, Scoring
 
 _SCIKIT_LEARN_LOSSES = "log_loss", "squared_error", "poisson"
+_SCORER_NEEDS = (
+    "A scorer gets the validation rows, which may lack a class, and sample_weight if they have "
+    "weights. scoring='loss' suits any rows."
+)
 
 
 def read_scoring(
@@ -34,7 +38,11 @@ def read_scoring(
         weights = {} if sample_weight is None else {"sample_weight": given.pop()}
 
         def score(parameters: Parameters) -> float:
-            value = float(scorer(model_with(parameters), *given, **weights))
+            try:
+                value = float(scorer(model_with(parameters), *given, **weights))
+            except (TypeError, ValueError) as error:
+                error.add_note(f"This came from scoring={scoring!r}. {_SCORER_NEEDS}")
+                raise
             if math.isnan(value):
                 raise ValueError(f"scoring={scoring!r} gives NaN on the validation rows.")
             return value

@@ -103,12 +103,9 @@ def announcing_compilation(is_on: bool) -> Iterator[None]:
 
     @functools.cache
     def announce() -> None:
-        if is_on:
-            print(
-                "nbmlp is compiling kernels for this model; later fits reuse them.", file=sys.stderr
-            )
+        print("nbmlp is compiling kernels for this model; later fits reuse them.", file=sys.stderr)
 
-    token = on_compile.set(announce)
+    token = on_compile.set(announce if is_on else on_compile.get())
     try:
         yield
     finally:

@@ -29,7 +29,8 @@ def fitted_network(model: Any) -> Network:
         kind = f"{type(model).__module__}.{type(model).__name__}"
         raise TypeError(
             f"Expected nbmlp's MLPClassifier or MLPRegressor, not {kind}. "
-            "To export a Pipeline, import nbmlp.export.skl2onnx and call skl2onnx.to_onnx."
+            "Of a Pipeline, pass its last step. To export it whole to ONNX, "
+            "import nbmlp.export.skl2onnx and call skl2onnx.to_onnx."
         )
     check_is_fitted(model)
     return model._state["network"]

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from nbmlp.graph.formulas import Formula
+from nbmlp.graph.lazy import Lazy
 from nbmlp.graph.nodes import Shape
 
 # Operations that hand-written kernels perform. A formula is fused onto the end of a product.
@@ -94,7 +94,7 @@ class Plan:
     calls: tuple[Call, ...]
     sparse: frozenset[str]  # the data tables that are sparse
 
-    @cached_property
+    @Lazy
     def buffers(self) -> list[Buffer]:
         """Every buffer, once."""
         found: list[Buffer | None] = []
@@ -103,13 +103,13 @@ class Plan:
             found += call.operands
         return [buffer for buffer in dict.fromkeys(found) if buffer]
 
-    @cached_property
+    @Lazy
     def factors(self) -> set[Buffer]:
         """The buffers that some product multiplies."""
         heads = [call.head for call in self.calls if call.head and call.head.op in PRODUCTS]
         return {buffer for head in heads for buffer in head.args}
 
-    @cached_property
+    @Lazy
     def tables(self) -> list[tuple[str, str, str]]:
         """The name of each table, the head that uses it, and the axis of its columns."""
         found = []
@@ -132,7 +132,7 @@ class Plan:
             total += sizes[call.shape[0]] * sizes[call.shape[1]] * each
         return total
 
-    @cached_property
+    @Lazy
     def phase_starts(self) -> list[int]:
         """Where each phase starts among the calls, and where the last one ends."""
         phases = [None, *(call.phase for call in self.calls), None]

@@ -40,13 +40,20 @@ class TrainingCurveDisplay:
         validation_loss: Sequence[float] | None = None,
         validation_score: Sequence[float] | None = None,
         best_epoch: int | None = None,
+        name: str | None = None,
     ) -> None:
-        self.loss, self.best_epoch = loss, best_epoch
+        self.loss, self.best_epoch, self.name = loss, best_epoch, name
         self.validation_loss, self.validation_score = validation_loss, validation_score
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, score: bool = True, ax: Any = None, **line_kwargs: Any
+        cls,
+        estimator: Any,
+        *,
+        score: bool = True,
+        name: str | None = None,
+        ax: Any = None,
+        **line_kwargs: Any,
     ) -> Self:
         """Draw the curves that a fit recorded.
 
@@ -56,6 +63,8 @@ class TrainingCurveDisplay:
             A fitted estimator, or a pipeline that ends in one.
         score : bool, default=True
             Whether to draw the validation score too, if there is one.
+        name : str, default=None
+            What the legend calls the model, to tell several apart on one `ax`.
         ax : matplotlib Axes, default=None
             Where to draw. By default, in a new figure.
         **line_kwargs
@@ -78,6 +87,7 @@ class TrainingCurveDisplay:
             validation_loss=getattr(estimator, "validation_loss_curve_", None),
             validation_score=getattr(estimator, "validation_scores_", None) if score else None,
             best_epoch=getattr(estimator, "best_epoch_", None),
+            name=name,
         )
         return display.plot(ax, **line_kwargs)
 
@@ -90,13 +100,15 @@ class TrainingCurveDisplay:
         if self.validation_loss is not None and len(self.validation_loss):
             self._draw(top, "validation loss", self.validation_loss, line_kwargs)
         if self.validation_score is not None and len(self.validation_score):
-            self.score_ax_ = top = top.twinx()
-            top.set_ylabel("Validation score")
-            style = {"color": "C2"} | line_kwargs
+            self.score_ax_ = top = _twin_of(top)
+            style = {"color": self.ax_.lines[-1].get_color(), "linestyle": "--"} | line_kwargs
             self._draw(top, "validation score", self.validation_score, style)
         if self.best_epoch is not None:
             self.lines_["best epoch"] = self.ax_.axvline(
-                self.best_epoch, color="0.4", linestyle=":", label=f"best epoch: {self.best_epoch}"
+                self.best_epoch,
+                color="0.4",
+                linestyle=":",
+                label=self._label(f"best epoch: {self.best_epoch}"),
             )
         self.ax_.set(xlabel="Epoch", ylabel="Loss")
         self.ax_.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -105,7 +117,19 @@ class TrainingCurveDisplay:
         top.legend(handles=[*self.ax_.lines, *scores], loc="center right" if scores else "best")
         return self
 
+    def _label(self, text: str) -> str:
+        return text if self.name is None else f"{self.name}: {text}"
+
     def _draw(self, ax: Any, name: str, values: Sequence[float], style: dict[str, Any]) -> None:
         epochs = range(len(self.loss) - len(values) + 1, len(self.loss) + 1)
-        defaults = {"label": name, "marker": "o" if len(values) == 1 else None}
+        defaults = {"label": self._label(name), "marker": "o" if len(values) == 1 else None}
         (self.lines_[name],) = ax.plot(epochs, values, **defaults | style)
+
+
+def _twin_of(ax: Any) -> Any:
+    """Find the axes for scores that an earlier display laid over `ax`, or add them."""
+    label = f"scores over {id(ax)}"
+    found = [other for other in ax.figure.axes if other.get_label() == label]
+    twin = found[0] if found else ax.twinx()
+    twin.set(label=label, ylabel="Validation score")
+    return twin

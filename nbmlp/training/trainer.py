@@ -38,7 +38,7 @@ class DivergenceError(ValueError):
 
 
 class Watcher:
-    """Follows a trainer's epochs. If it raises an exception, the trainer keeps the last of them."""
+    """Follows a trainer's epochs. If it raises an exception, the trainer keeps what it has."""
 
     def before_epoch(self) -> None:
         """Note that an epoch begins. A full-batch solver only knows once the epoch has ended."""
@@ -120,7 +120,8 @@ class Trainer(abc.ABC):
                 self._keep(self._train_to_end())
         except BaseException as error:
             if self.has_begun and (self._is_in_watcher or isinstance(error, KeyboardInterrupt)):
-                self._keep(self._current_state())
+                is_deliberate = not isinstance(error, KeyboardInterrupt)  # as if told to stop
+                self._keep((self._best_state if is_deliberate else None) or self._current_state())
                 self.is_interrupted = True
             raise
         finally:

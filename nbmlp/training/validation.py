@@ -157,6 +157,10 @@ class SeparateValidator(Validator):
     def __init__(
         self, workspace: Workspace, network: Network, data: Data, scoring: Scoring
     ) -> None:
+        if scoring == "score" and network["task"] == "regression" and len(data.y) < 2:
+            raise ValueError(
+                "R² needs at least two rows in X_val. Add some, or set scoring='loss'."
+            )
         super().__init__(workspace, network, data, None, scoring)
         bind_data(workspace, data)
         workspace.write(network["values"])

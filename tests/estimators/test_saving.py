@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nbmlp import MLPClassifier, registry
+from nbmlp import MLPClassifier, MLPRegressor, registry
 from nbmlp.estimators.design import bind_design, read_source
 from nbmlp.estimators.packing import checksum
 from nbmlp.estimators.state import FORMAT_VERSION
@@ -225,3 +225,10 @@ def test_whatever_is_traced_passes_the_checks(task, n_targets):
         verify(network)
         n_traced += 1
     assert n_traced > 30
+
+
+def test_a_damaged_target_scale_is_refused():
+    model = MLPRegressor(scale_target=True).partial_fit([[0.0], [1.0]], [3.0, 10.0])
+    scale = model.target_scale_
+    with pytest.raises(ValueError, match="checksum"):
+        pickle.loads(pickle.dumps(model).replace(scale.tobytes(), (2 * scale).tobytes()))

@@ -165,7 +165,7 @@ def test_balanced_classes_count_the_sample_weights():
     [
         ({0: -1}, y, "class_weight must"),
         ({0: np.nan}, y, "class_weight must"),
-        ({"0": 2}, y, "not in class_weight"),
+        ({"0": 2}, y, r"names \['0'\], but the classes of y are \[0, 1\]"),
         ("balanced", np.c_[y, 1 - y], "multilabel"),
     ],
 )
@@ -177,3 +177,45 @@ def test_bad_class_weights_are_refused(class_weight, targets, message):
 def test_partial_fit_cannot_balance_classes():
     with pytest.raises(ValueError, match="Give a dict"):
         classifier(class_weight="balanced").partial_fit(X, y, classes=[0, 1])
+
+
+def test_labels_made_of_digits_are_not_taken_for_numbers():
+    model = classifier(class_weight={"0": 9}).fit(X, y.astype(str))
+    assert_array_equal(model.coefs_[0], classifier(class_weight={0: 9}).fit(X, y).coefs_[0])
+
+
+def test_skops_keeps_boolean_class_weights():
+    skops = pytest.importorskip("skops.io")
+    model = classifier(class_weight={False: 9, True: 1}).fit(X, y == 1)
+    loaded = skops.loads(skops.dumps(model), trusted=[MLPClassifier])
+    assert loaded.class_weight == model.class_weight == {False: 9, True: 1}
+
+
+def test_curves_line_up_when_a_warm_start_adds_validation():
+    model = classifier(warm_start=True, scoring="loss").fit(X, y)
+    model.set_params(early_stopping=True).fit(X, y, **GIVEN)
+    assert np.isnan(model.validation_scores_[:6]).all()
+    assert model.validation_scores_[model.best_epoch_ - 1] == model.best_validation_score_
+
+
+def test_one_validation_row_has_no_r2():
+    with pytest.raises(ValueError, match="two rows in X_val"):
+        MLPRegressor().fit(X, y, X_val=X_VAL[:1], y_val=Y_VAL[:1])
+
+
+def test_a_scorers_error_names_the_parameter():
+    model = MLPRegressor(scoring="neg_max_error", early_stopping=True)
+    with pytest.raises(TypeError, match="scoring='neg_max_error'"):
+        model.fit(X, y, np.ones(300))
+
+
+def test_an_exception_in_a_callback_restores_the_best_epoch():
+    def fail(model):
+        if model.n_iter_ == 5:
+            raise LookupError("enough")
+
+    model = classifier(early_stopping=True, scoring="loss", learning_rate_init=0.05)
+    with pytest.raises(LookupError, match="enough"):
+        model.fit(X, y, X_val=X_VAL, y_val=1 - Y_VAL, callback=fail)
+    assert model.best_epoch_ < 5
+    assert_allclose(-log_loss(1 - Y_VAL, model.predict_proba(X_VAL)), model.best_validation_score_)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.callback import ScoringMonitor
 from sklearn.datasets import make_classification
 
-from nbmlp import MLPClassifier
+from nbmlp import MLPClassifier, MLPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -130,3 +130,16 @@ def test_only_a_fit_that_compiles_says_so_and_only_once(tmp_path):
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
     )
     assert run.stderr.count("compiling") == 1
+
+
+def test_a_callback_cannot_disturb_the_fit_through_its_copy():
+    def meddle(model):
+        model.target_scale_ *= 2
+        model.coefs_[0][:] = 0
+        model.fit(X[:50], y[:50])
+
+    def fit(callback):
+        model = MLPRegressor(max_iter=3, scale_target=True, random_state=np.random.RandomState(0))
+        return model.fit(X, y, callback=callback).predict(X)
+
+    assert_array_equal(fit(meddle), fit(None))

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from nbmlp.backends.cpu.threads import thread_limit
 from nbmlp.backends.pace import Pace
 from nbmlp.backends.tables import Converted, check_rows, check_table
 from nbmlp.graph.calls import Buffer, Plan
+from nbmlp.graph.lazy import Lazy
 from nbmlp.graph.nodes import BATCH
 
 # In multiply-adds. With less in a step, a thread costs more in waiting than it saves; with less in
@@ -51,7 +51,7 @@ class CPUWorkspace:
         self._records: dict[str, NDArray[np.void]] = {}
         self._pool: ThreadPoolExecutor | None = None
 
-    @functools.cached_property
+    @Lazy
     def n_threads(self) -> int:
         return thread_limit(self._n_jobs)
 
