@@ -2,11 +2,16 @@
 
 import functools
 import os
+import threading
 
 import joblib
 
 # Reading the cgroup files takes longer than a small fit.
 _cpu_count = functools.cache(joblib.cpu_count)
+
+_users: dict[int, int] = {}  # from each open workspace that wants helpers, to its thread
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_users.clear)
 
 
 def usable_cores() -> int:
@@ -21,3 +26,13 @@ def thread_limit(n_jobs: int | None) -> int:
     if n_jobs is not None and n_jobs > 0:
         return min(int(n_jobs), _cpu_count())
     return max(1, usable_cores() + 1 + int(n_jobs or -1))
+
+
+def share_of_cores(user: object, n_cores: int) -> int:
+    """Divide cores among the threads that want them. This one counts until `give_up_share`."""
+    _users[id(user)] = threading.get_ident()
+    return max(1, n_cores // len(set(_users.copy().values())))
+
+
+def give_up_share(user: object) -> None:
+    _users.pop(id(user), None)

@@ -15,7 +15,7 @@ from nbmlp.backends.cpu import layout, records
 from nbmlp.backends.cpu.layout import Place
 from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
 from nbmlp.backends.cpu.target import host
-from nbmlp.backends.cpu.threads import thread_limit
+from nbmlp.backends.cpu.threads import give_up_share, share_of_cores, thread_limit
 from nbmlp.backends.pace import Pace
 from nbmlp.backends.tables import Converted, check_rows, check_table
 from nbmlp.graph.calls import Buffer, Plan
@@ -54,6 +54,11 @@ class CPUWorkspace:
     @Lazy
     def n_threads(self) -> int:
         return thread_limit(self._n_jobs)
+
+    def threads_now(self) -> int:
+        """Return the most threads to use next, given the work of this process's other threads."""
+        share = share_of_cores(self, self.n_threads)
+        return share if self._n_jobs is None else self.n_threads
 
     @property
     def pool(self) -> ThreadPoolExecutor:
@@ -96,6 +101,7 @@ class CPUWorkspace:
         return self.inputs[name][1].copy() if copy else self.inputs[name][1]
 
     def close(self) -> None:
+        give_up_share(self)
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
@@ -213,6 +219,7 @@ class CPURoutine:
         done, n_steps = 0, -(-len(rows) // self._batch_size)
         while done < n_steps:
             n_threads, most = self._pace.choose()
+            limit = self._workspace.threads_now() if n_threads > 1 or meanwhile else 1
             n = min(most, _MOST_STEPS, n_steps - done)
             n_rows = min(n * self._batch_size, len(rows) - done * self._batch_size)
             self._scalars[0, :n] = self._batch_size
@@ -224,8 +231,8 @@ class CPURoutine:
                 rows,
                 done,
                 n,
-                n_threads if n * self._work > _WORK_PER_RUN else 1,
-                None if done else meanwhile,
+                min(n_threads, limit) if n * self._work > _WORK_PER_RUN else 1,
+                None if done or limit == 1 else meanwhile,
             )
             self._pace.record(n, time.perf_counter() - started)
             done += n
@@ -261,7 +268,7 @@ class CPURoutine:
             # Threads are refused at a process limit and at exit. The job does not need them.
             with contextlib.suppress(RuntimeError):
                 # Only now, or it would hold the GIL that this thread needs to begin.
-                if meanwhile and self._workspace.n_threads > 1:
+                if meanwhile:
                     self._workspace.pool.submit(meanwhile)
                 for thread in range(1, n_threads):
                     self._workspace.pool.submit(self._help, job, thread, memory)
