@@ -27,8 +27,10 @@ class History:
         curve[self._n_epochs :] = trainer.losses
         scores = losses = None
         if trainer.validates:
-            scores = self._aligned(self._scores) + [epoch.score for epoch in trainer.validations]
-            losses = self._aligned(self._losses) + [epoch.loss for epoch in trainer.validations]
+            # Epochs that were not validated keep their places, so that `best_epoch_` is an index.
+            unseen = [] if self._scores or self._losses else [np.nan] * self._n_epochs
+            scores = unseen + self._scores + [epoch.score for epoch in trainer.validations]
+            losses = unseen + self._losses + [epoch.loss for epoch in trainer.validations]
         best_loss = min([self._best_loss, *trainer.losses])
         best_epoch = (
             self._n_epochs + trainer.best_epoch if trainer.best_epoch else self._start_epoch
@@ -44,10 +46,6 @@ class History:
             "best_epoch_": best_epoch if trainer.best else None,
             "best_validation_score_": trainer.best.score if trainer.best else None,
         }
-
-    def _aligned(self, values: list[float]) -> list[float]:
-        """Put NaN for the earlier epochs that were not validated."""
-        return [np.nan] * (self._n_epochs - len(values)) + values
 
 
 def _as_list(values: Any) -> list[float]:
