@@ -93,6 +93,10 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     def _check_targets(self, y: NDArray[Any], loss: Bound[Loss]) -> None:
         """Refuse targets that the loss cannot take."""
 
+    def _check_targets_if_able(self, y: NDArray[Any], loss: Any) -> None:
+        if is_available(Loss, loss):  # the stored formulas need no plugin
+            self._check_targets(y, bind(Loss, loss))
+
     # ---- Parameters
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -251,8 +255,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             encoded = self._encode_validation(y, dtype, state["network"])
             if encoded.shape[1] != data.y.shape[1]:
                 raise ValueError(f"it has {encoded.shape[1]} targets, but y has {data.y.shape[1]}.")
-            if is_available(Loss, loss := state["traced_from"]["loss"]):
-                self._check_targets(encoded, bind(Loss, loss))
+            self._check_targets_if_able(encoded, state["traced_from"]["loss"])
             sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
             return Data(X, encoded, tables.as_weights(sample_weight, encoded)), y
         except ValueError as error:
@@ -310,22 +313,24 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         if not same(source, previous["traced_from"]) or can_change_unseen(source):
             network = self._trace(source, network["task"], widths, data)[1]
             values = weights.carry_over(values, network)
-        elif is_available(Loss, source["loss"]):  # the stored formulas need no plugin
-            self._check_targets(data.y, bind(Loss, source["loss"]))
+        else:
+            self._check_targets_if_able(data.y, source["loss"])
         if not incremental:
             progress["best_loss"], progress["n_bad_epochs"], progress["n_rate_cuts"] = np.inf, 0, 0
         return network, values, progress
 
     def _publish(self, trainer: Trainer, history: History) -> None:
         """Set the fitted attributes from what the trainer has kept."""
-        self._state = {**self._state, "progress": trainer.progress}
-        self.__dict__ |= weights.to_attributes(trainer.parameters) | history.after(trainer, True)
+        self._set_fitted(trainer.parameters, trainer.progress, history.after(trainer, True))
+
+    def _set_fitted(self, values: Parameters, progress: Progress, record: dict[str, Any]) -> None:
+        self._state = {**self._state, "progress": progress}
+        self.__dict__ |= weights.to_attributes(values) | record
 
     def _snapshot(self, history: History, trainer: Trainer) -> Self:
         """Set the fitted attributes between epochs, and return a copy that will not change."""
         values, progress = trainer.checkpoint()
-        self._state = {**self._state, "progress": progress}
-        self.__dict__ |= weights.to_attributes(values) | history.after(trainer, False)
+        self._set_fitted(values, progress, history.after(trainer, False))
         model = self._copy_with(values)
         model.__dict__ |= {k: v.copy() for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         if self.random_state is trainer.progress["random_state"]:

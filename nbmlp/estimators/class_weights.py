@@ -9,10 +9,15 @@ from nbmlp.training.options import Data
 from nbmlp.training.tables import as_weights
 
 
+def class_totals(data: Data, n_classes: int) -> NDArray[np.float64]:
+    """Sum the weights of each class's rows."""
+    return np.bincount(data.y[:, 0].astype(np.intp), data.sample_weight, n_classes).astype(float)
+
+
 def weight_of_each_class(class_weight: Any, classes: NDArray[Any], data: Data) -> NDArray[Any]:
     """Read `class_weight`. "balanced" gives each class the same total weight in `data`."""
     if isinstance(class_weight, str):
-        totals = np.bincount(data.y[:, 0].astype(np.intp), data.sample_weight, len(classes))
+        totals = class_totals(data, len(classes))
         return np.asarray(totals.sum() / len(classes) / np.where(totals > 0, totals, 1))
     # Not `compute_class_weight`, which takes a label such as "1" for a number.
     labels = classes.tolist()

@@ -195,8 +195,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if network["task"] != "multiclass":
             return super()._summarize(network, data)
         n_classes = len(self.classes_)
-        totals = np.bincount(data.y[:, 0].astype(int), data.sample_weight, n_classes)
-        return np.eye(n_classes), totals.astype(float)
+        return np.eye(n_classes), class_weights.class_totals(data, n_classes)
 
     def predict(self, X: Any) -> Any:
         """Predict the most probable class, or each label whose probability is above one half.
