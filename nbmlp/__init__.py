@@ -2,6 +2,7 @@
 
 from nbmlp.backends.interface import DeviceError
 from nbmlp.estimators.classifier import MLPClassifier
+from nbmlp.estimators.many import fit_many
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.export.from_sklearn import from_sklearn
 from nbmlp.export.onnx import to_onnx
@@ -15,6 +16,7 @@ from nbmlp.network.objective import Objective
 from nbmlp.network.parts import Activation, Loss, Regularizer
 from nbmlp.network.settings import Learnable
 from nbmlp.registry import PluginWarning
+from nbmlp.tabular.estimators import TabularMLPClassifier, TabularMLPRegressor
 
 __version__ = "0.1.0"
 
@@ -30,7 +32,10 @@ __all__ = [
     "PluginWarning",
     "Random",
     "Regularizer",
+    "TabularMLPClassifier",
+    "TabularMLPRegressor",
     "elementwise",
+    "fit_many",
     "from_sklearn",
     "hookimpl",
     "stop_gradient",

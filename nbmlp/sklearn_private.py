@@ -1,14 +1,22 @@
 """All use of scikit-learn's private or experimental parts: one place for an upgrade to look."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import _safe_indexing as safe_indexing
-from sklearn.utils._param_validation import Interval, InvalidParameterError, Options, StrOptions
+from sklearn.utils._param_validation import (
+    Interval,
+    InvalidParameterError,
+    Options,
+    RealNotInt,
+    StrOptions,
+)
 from sklearn.utils.extmath import _approximate_mode as approximate_mode
 from sklearn.utils.optimize import _check_optimize_result as check_optimize_result
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
+from sklearn.utils.validation import _check_y as check_y
+from sklearn.utils.validation import _num_samples as count_samples
 
 __all__ = [
     "CallbackSupportMixin",
@@ -16,10 +24,13 @@ __all__ = [
     "Interval",
     "InvalidParameterError",
     "Options",
+    "RealNotInt",
     "StrOptions",
     "approximate_mode",
     "check_optimize_result",
     "check_sample_weight",
+    "check_y",
+    "count_samples",
     "safe_indexing",
     "with_callbacks",
 ]
@@ -28,18 +39,15 @@ __all__ = [
 class CallbackTasks:
     """Tells an estimator's callbacks when its fit, and each task in that, begins and ends."""
 
-    def __init__(self, context: Any, arguments: dict[str, Any]) -> None:
-        self._open, self._arguments = [context], arguments
-        context.call_on_fit_task_begin(**arguments)
-
-    @classmethod
-    def of(cls, estimator: Any, n_tasks: int, X: Any, y: Any, sample_weight: Any) -> Self | None:
-        """Begin the fit, unless the estimator has no callbacks."""
-        if not vars(estimator).get("_skl_callbacks"):
-            return None
+    def __init__(self, estimator: Any, n_tasks: int, X: Any, y: Any, sample_weight: Any) -> None:
         metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-        arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
-        return cls(estimator._init_callback_context(max_subtasks=n_tasks), arguments)
+        self._arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+        self._open = [estimator._init_callback_context(max_subtasks=n_tasks)]
+        self._open[0].call_on_fit_task_begin(**self._arguments)
+
+    @staticmethod
+    def are_wanted(estimator: Any) -> bool:
+        return bool(vars(estimator).get("_skl_callbacks"))
 
     def begin(self, name: str) -> None:
         self._open.append(self._open[-1].subcontext(task_name=name))

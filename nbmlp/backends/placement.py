@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbmlp.backends.cpu.workspace import CPUWorkspace
+from nbmlp.backends.cuda.device import get_device
 from nbmlp.backends.interface import Workspace
 
 PRECISIONS = "full", "tf32", "bfloat16"
@@ -38,6 +39,10 @@ class Placement(NamedTuple):
             raise ValueError(f"precision must be one of {PRECISIONS}, got {precision!r}.")
         return cls(None if device == "cpu" else int(match[1] or 0), precision, n_jobs)
 
+    def most_at_once(self, n_cores: int) -> int:
+        """Count the fits that can run side by side."""
+        return n_cores if self.gpu is None else get_device(self.gpu).n_multiprocessors
+
     def open(self, dtype: Any, sizes: Mapping[str, int]) -> Workspace:
         """Open a workspace.
 
@@ -50,7 +55,6 @@ class Placement(NamedTuple):
             return CPUWorkspace(dtype, sizes, self.n_jobs)
         if self.precision != "full" and np.dtype(dtype) != np.float32:
             raise ValueError(f"precision={self.precision!r} needs dtype='float32', not {dtype}.")
-        from nbmlp.backends.cuda.device import get_device
         from nbmlp.backends.cuda.workspace import CUDAWorkspace
 
         return CUDAWorkspace(get_device(self.gpu), dtype, sizes, self.precision)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,6 +34,7 @@ from nbmlp.training import device_input, tables
 from nbmlp.training.blas import single_threaded_blas
 from nbmlp.training.options import Data, Options, Progress, new_progress
 from nbmlp.training.prediction import predict
+from nbmlp.training.selection import is_sparse
 from nbmlp.training.solvers import FULL_BATCH_TRAINERS, TRAINERS
 from nbmlp.training.starting import initial_weights
 from nbmlp.training.stochastic import IncrementalTrainer
@@ -226,7 +226,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         scored, weigh = (given[0], y, data.sample_weight), self._weigher(task, data)
         data = weigh(data)
 
-        source, widths = read_source(self, sparse.issparse(X)), (X.shape[1], *hidden, n_targets)
+        source, widths = read_source(self, is_sparse(X)), (X.shape[1], *hidden, n_targets)
         if previous is None:
             network, values, progress = self._start(source, task, widths, data, options)
             values = weights.with_assigned(values, inherited, network, X.dtype)
@@ -338,9 +338,17 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         return model
 
     def _copy_with(self, values: Parameters) -> Self:
+        return self._view(**weights.to_attributes(values))
+
+    def _view(self, **attributes: Any) -> Self:
+        """Make a shallow copy with some other attributes."""
         model = object.__new__(type(self))  # `copy.copy` would check the state as it does a file's
-        model.__dict__ |= vars(self) | weights.to_attributes(values)
+        model.__dict__ |= vars(self) | attributes
         return model
+
+    def _forget_optimizer(self) -> None:
+        """Drop what only further training needs, which is most of a saved model."""
+        self._state["progress"].update({"moments": {}, "n_steps": 0, "order": None})
 
     # ---- Prediction
 

@@ -34,6 +34,8 @@ def read_source(estimator: Any, is_sparse: bool) -> Source:
     """Copy all that the network's design depends on."""
     source = {name: _snapshot(getattr(estimator, name)) for name in (*_TRACED, *_SHORTHANDS)}
     solver = None if estimator.solver in STOCHASTIC_SOLVERS else estimator.solver
+    if estimator.input_scale_rate:  # saved models that lack this entry need no tracing again
+        source["input_scale_rate"] = float(estimator.input_scale_rate)
     return source | {"full_batch_solver": solver, "is_sparse": is_sparse}
 
 
@@ -91,6 +93,7 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
         normalization=source["normalization"],
         skip_connections=bool(source["skip_connections"]),
         connectivity=_masks(source["connectivity"], n_hidden + 1),
+        input_scale_rate=source.get("input_scale_rate", 0.0),
     )
     shared = {r.name for r in design.regularizers} | regularizer_names(source["regularizers"])
     shared |= {"normalization"} if design.normalization else set()

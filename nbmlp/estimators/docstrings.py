@@ -67,11 +67,14 @@ _SHARED = """\
         their widths differ.
     connectivity : list of array-like, default=None
         For each layer, None or a boolean mask in the shape of its weights. The absent stay zero.
+    input_scale_rate : float, default=0.0
+        Above 0, each feature is multiplied by a learned factor, which starts at 1 and takes steps
+        this many times as large as the weights'.
     replacement : bool, default=False
         Whether each batch is drawn with replacement.
-    average : bool or int, default=False
+    average : bool, int or float, default=False
         Whether `coefs_` are the mean of the weights after each step. An int starts that once so
-        many samples have been seen.
+        many samples have been seen. A float below 1 is the decay, at each step, of a moving mean.
     warmup_steps : int, default=0
         The first steps, over which the rate rises in a line to that of the schedule.
     max_grad_norm : float, default=None
@@ -82,7 +85,8 @@ _SHARED = """\
         Maps a name or a penalty function to its main setting, a dict of settings, or a
         `Regularizer`: for example ``{"l1": 1e-5}``.
     scoring : str or callable, default=None
-        The validation score: "loss" for minus the loss, a scorer's name, or ``f(model, X, y)``.
+        The validation score: "loss" for minus the loss, "brier" for minus the squared error of a
+        classifier's probabilities, a scorer's name, or ``f(model, X, y)``.
         None is accuracy or R² with scikit-learn's losses and no `class_weight`, otherwise "loss".
     max_time : float, default=None
         `fit` stops after the first epoch that ends this many seconds after the call.

@@ -4,51 +4,80 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_regressor
+from sklearn.base import clone, is_regressor
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import validate_data
 
+from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.placement import Placement
+from nbmlp.estimators.sharing import RowsOf
+from nbmlp.sklearn_private import check_y
 from nbmlp.training import device_input, tables
 
 _SPARSE_FORMATS = "csr", "csc"
 
 
-def _validate(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:
+def _validate(estimator: Any, X: Any, **options: Any) -> Any:
     tables.check_structure(X, "X")
     with np.errstate(over="ignore", invalid="ignore"):  # the check sums X before looking closer
-        return validate_data(estimator, X, *y, accept_sparse=_SPARSE_FORMATS, **options)
+        return validate_data(estimator, X, accept_sparse=_SPARSE_FORMATS, **options)
 
 
 def for_training(
     estimator: Any, X: Any, y: Any, dtype: Any, placement: Placement, reset: bool
 ) -> tuple[Any, Any]:
     """Return X as a table of `dtype`, or if that is None of its own float type, and a checked y."""
-    resident, y = device_input.on_device(X, "X", placement), device_input.to_host(y, "y", placement)
-    tables.check_structure(y, "y")
+    if y is None:
+        raise ValueError(
+            f"This {type(estimator).__name__} estimator requires y to be passed, but the target y "
+            "is None."
+        )
+    read = _shared_table if isinstance(X, RowsOf) else _table
+    X, y = read(estimator, X, dtype, placement, reset), _targets(estimator, y, placement)
+    if X.shape[0] != y.shape[0]:
+        lengths = [X.shape[0], y.shape[0]]
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: {lengths}")
+    return X, y
+
+
+def _table(estimator: Any, X: Any, dtype: Any, placement: Placement, reset: bool) -> Any:
+    resident = device_input.on_device(X, "X", placement)
     is_mapped = placement.gpu is None and tables.is_mapped(X)
-    X, y = _validate(
+    X = _validate(
         estimator,
         device_input.stand_in(resident) if resident else X,
-        y,
         reset=reset,
         dtype=None if is_mapped else (dtype or np.float64, np.float64, np.float32),
         ensure_all_finite=not (resident or is_mapped),
-        multi_output=True,
-        y_numeric=is_regressor(estimator),
     )
-    is_column = y.ndim == 1 or y.shape[1] == 1
-    if sparse.issparse(y) and (is_column or is_regressor(estimator)):
-        y = y.toarray()  # only a multilabel y needs to be remembered as sparse
-    if y.ndim == 2 and is_column:
-        y = column_or_1d(y, warn=True)
     if resident:
-        return device_input.checked(resident, dtype, placement), y
+        return device_input.checked(resident, dtype, placement)
     if is_mapped:
         dtype = dtype or (np.float32 if X.dtype == np.float32 else np.float64)
         tables.check_finite(X, dtype)
-        return tables.in_place(X, dtype), y
-    return tables.as_table(X, dtype or X.dtype), y
+        return tables.in_place(X, dtype)
+    return tables.as_table(X, dtype or X.dtype)
+
+
+def _shared_table(estimator: Any, X: RowsOf, dtype: Any, placement: Placement, reset: bool) -> Any:
+    given = X.source.given
+    table = X.source.table(
+        (str(dtype), placement.gpu), lambda: _table(clone(estimator), given, dtype, placement, True)
+    )
+    named = device_input.stand_in(table) if isinstance(table, DeviceArray) else given
+    validate_data(estimator, named, reset=reset, skip_check_array=True)
+    return X.select(table)
+
+
+def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
+    y = device_input.to_host(y, "y", placement)
+    tables.check_structure(y, "y")
+    with np.errstate(over="ignore", invalid="ignore"):
+        y = check_y(y, multi_output=True, y_numeric=is_regressor(estimator), estimator=estimator)
+    is_column = y.ndim == 1 or y.shape[1] == 1
+    if sparse.issparse(y) and (is_column or is_regressor(estimator)):
+        y = y.toarray()  # only a multilabel y needs to be remembered as sparse
+    return column_or_1d(y, warn=True) if y.ndim == 2 and is_column else y
 
 
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:

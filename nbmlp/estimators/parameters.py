@@ -15,7 +15,7 @@ from nbmlp.estimators.design import is_list, regularizer_names
 from nbmlp.network.initialization import WEIGHT_INITS
 from nbmlp.network.parts import Activation, Loss, Part
 from nbmlp.network.settings import suggest
-from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, StrOptions
+from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, RealNotInt, StrOptions
 from nbmlp.training import options
 from nbmlp.training.solvers import STOCHASTIC_SOLVERS, TRAINERS
 
@@ -23,6 +23,7 @@ _COUNT = Interval(Integral, 1, None, closed="left")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _FRACTION = Interval(Real, 0, 1, closed="left")
+_DECAY = Interval(RealNotInt, 0, 1, closed="left")
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "hidden_layer_sizes": ["array-like", _COUNT],
@@ -50,7 +51,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_iter_no_change": [_COUNT, Options(Real, {np.inf})],
     "max_fun": [_COUNT],
     "max_time": [Interval(Real, 0, None, closed="neither"), Options(Real, {np.inf}), None],
-    "scoring": [StrOptions({"loss", *get_scorer_names()}), callable, None],
+    "scoring": [StrOptions({"loss", "brier", *get_scorer_names()}), callable, None],
     "progress": ["boolean"],
     "dropout": [_FRACTION, list, tuple, np.ndarray],
     "weight_init": [StrOptions(set(WEIGHT_INITS)), callable, None],
@@ -58,8 +59,9 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "normalization": [StrOptions({"batch", "layer"}), None],
     "skip_connections": ["boolean"],
     "connectivity": [list, tuple, None],
+    "input_scale_rate": [_NON_NEGATIVE],
     "replacement": ["boolean"],
-    "average": ["boolean", Interval(Integral, 0, None, closed="left")],
+    "average": ["boolean", Interval(Integral, 0, None, closed="left"), _DECAY],
     "warmup_steps": [Interval(Integral, 0, None, closed="left")],
     "max_grad_norm": [_POSITIVE, None],
     "regularizers": [Mapping, None],
@@ -69,6 +71,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_jobs": [_COUNT, Interval(Integral, None, -1, closed="right"), None],
 }
 
+_NEED_STEPS = ["replacement", "average", "warmup_steps", "input_scale_rate"]
 _KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
 
 
@@ -130,7 +133,7 @@ def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
     if given["solver"] not in STOCHASTIC_SOLVERS:
         # scikit-learn's own schedules are passed over here, as they are there.
         is_ours = given["learning_rate"] == "cosine" or callable(given["learning_rate"])
-        for name in ["replacement", "average", "warmup_steps"] + ["learning_rate"] * is_ours:
+        for name in _NEED_STEPS + ["learning_rate"] * is_ours:
             if given[name]:
                 refuse(name, "solver", "it needs 'adam' or 'sgd'")
 

@@ -25,12 +25,15 @@ class Scaling(NamedTuple):
         return values * self.scale + self.offset
 
 
+def allowed_scaling(loss: Bound[Loss]) -> str:
+    """Read a loss's `target_scaling`, or choose its default."""
+    is_plain = loss.part.link is None and loss.part.valid_targets is None
+    return loss.part.target_scaling or ("standardize" if is_plain else "none")
+
+
 def may_centre(loss: Bound[Loss]) -> bool:
     """Tell whether a loss's targets may be shifted too. If not even scaled, that is an error."""
-    part, allowed = loss.part, loss.part.target_scaling
-    if allowed is None and part.link is None and part.valid_targets is None:
-        return True
-    if allowed not in ("standardize", "scale"):
+    if (allowed := allowed_scaling(loss)) not in ("standardize", "scale"):
         raise InvalidParameterError(
             f"scale_target=True cannot be used with the {loss.label}, whose target_scaling is "
             f"{allowed!r}. It must be 'standardize' or 'scale'."

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.utils import indexable
 
+from nbmlp.estimators.sharing import take
 from nbmlp.network.initialization import Parameters
-from nbmlp.sklearn_private import safe_indexing
-from nbmlp.training.validation import Rows, Scoring
+from nbmlp.sklearn_private import InvalidParameterError
+from nbmlp.training.selection import Rows
+from nbmlp.training.validation import Scoring
 
 _SCIKIT_LEARN_LOSSES = "log_loss", "squared_error", "poisson"
 _SCORER_NEEDS = (
@@ -27,14 +29,15 @@ def read_scoring(
         # Accuracy and R² would undo the choice of another loss, or of weights for the classes.
         is_plain = isinstance(loss, str) and loss in _SCIKIT_LEARN_LOSSES
         return "score" if is_plain and getattr(estimator, "class_weight", None) is None else "loss"
-    if scoring == "loss":
-        return "loss"
+    if scoring == "brier" and not is_classifier(estimator):
+        raise InvalidParameterError("scoring='brier' needs a classifier's probabilities.")
+    if scoring in ("loss", "brier"):
+        return scoring
     scorer = check_scoring(estimator, scoring)
 
     def on_rows(rows: Rows | None) -> Callable[[Parameters], float]:
         given = [X, y] if sample_weight is None else [X, y, sample_weight]
-        if rows is not None:
-            given = [safe_indexing(table, rows) for table in indexable(*given)]
+        given = [take(table, rows) for table in given]
         weights = {} if sample_weight is None else {"sample_weight": given.pop()}
 
         def score(parameters: Parameters) -> float:

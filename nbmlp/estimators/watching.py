@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbmlp.backends.cache import on_compile
+from nbmlp.estimators.sharing import take
 from nbmlp.sklearn_private import CallbackTasks
 from nbmlp.training.trainer import Trainer, Watcher
 
@@ -90,7 +91,11 @@ def watchers_of(
             watchers.append(ProgressBar(int(estimator.max_iter), cleanup))
         if callback is not None:
             watchers.append(Callback(callback, snapshot))
-        if tasks := CallbackTasks.of(estimator, int(estimator.max_iter), *data):
+        tasks = None
+        if CallbackTasks.are_wanted(estimator):
+            tasks = CallbackTasks(
+                estimator, int(estimator.max_iter), take(data[0], None), *data[1:]
+            )
             watchers.append(ScikitLearnCallbacks(tasks, snapshot))
         yield watchers
         if tasks:

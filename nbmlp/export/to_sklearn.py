@@ -16,6 +16,7 @@ from nbmlp.estimators.design import is_list
 from nbmlp.export.outputs import fitted_network
 from nbmlp.graph.nodes import Graph
 from nbmlp.network.description import Network
+from nbmlp.network.layers import INPUT_SCALE
 from nbmlp.network.parts import Activation, same
 
 _ACTIVATIONS = "identity", "logistic", "tanh", "relu"
@@ -125,11 +126,12 @@ def _unfitted(model: Any, activation: str | None, loss: str) -> Any:
 
 
 def _weights(model: Any, link: str | None) -> dict[str, Any]:
-    """Copy the weights, with `scale_target` folded into the last layer."""
+    """Copy the weights, with the features' scales and `scale_target` folded in."""
     state = model._state
     values = weights.from_attributes(vars(model), state["network"], np.dtype(state["dtype"]))
     attributes = copy.deepcopy(weights.to_attributes(values))
     coefs, intercepts = attributes["coefs_"], attributes["intercepts_"]
+    coefs[0] *= values.get(INPUT_SCALE, np.ones(1)).reshape(-1, 1)
     scaling = None if is_classifier(model) else model._scaling()
     if scaling and link == "identity":
         coefs[-1] *= scaling.scale

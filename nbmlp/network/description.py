@@ -107,12 +107,17 @@ def count_outputs(loss: Bound[Loss], n_targets: int, multiclass: bool) -> int:
     return int(n_outputs)
 
 
-def _batch(graph: Graph, task: Task, features: str, targets: str) -> tuple[Symbol, Symbol, Symbol]:
-    def rows_of(table: str, axis: str) -> Node:
-        return graph.node("batch", (), (BATCH, axis), table)
+def _rows_of(graph: Graph, table: str, axis: str) -> Node:
+    return graph.node("batch", (), (BATCH, axis), table)
 
-    y = rows_of("y", ONE if task == "binary" else targets)
+
+def targets_of(graph: Graph, task: Task, axis: str) -> Node:
+    """Make a batch's y, as the loss sees it."""
     if task == "multiclass":  # the table holds class numbers, and one-hot rows are never stored
-        y = graph.apply("equal", rows_of("y", ONE), graph.index(targets, 1))
-    x, sample_weight = rows_of("X", features), rows_of("sample_weight", ONE)
-    return Symbol(graph, x), Symbol(graph, y), Symbol(graph, sample_weight)
+        return graph.apply("equal", _rows_of(graph, "y", ONE), graph.index(axis, 1))
+    return _rows_of(graph, "y", ONE if task == "binary" else axis)
+
+
+def _batch(graph: Graph, task: Task, features: str, targets: str) -> tuple[Symbol, Symbol, Symbol]:
+    x, y = _rows_of(graph, "X", features), targets_of(graph, task, targets)
+    return Symbol(graph, x), Symbol(graph, y), Symbol(graph, _rows_of(graph, "sample_weight", ONE))

@@ -14,7 +14,7 @@ from nbmlp.network.normalization import Normalization
 from nbmlp.network.parts import Activation, Function, Loss, Regularizer
 from nbmlp.network.tracer import Tracer, Weights, activate
 
-PROJECTION = "skip_connections__weights"
+PROJECTION, INPUT_SCALE = "skip_connections__weights", "input__scale/0"
 
 
 class Design(NamedTuple):
@@ -28,6 +28,8 @@ class Design(NamedTuple):
         In the order in which they apply.
     connectivity : sequence
         For each layer, a boolean mask of its weights or None; or empty.
+    input_scale_rate : float
+        The factor for the steps of a learned scale of each feature, or 0 for no such scale.
     """
 
     activations: Sequence[Bound[Activation]]
@@ -36,6 +38,7 @@ class Design(NamedTuple):
     normalization: str | None = None
     skip_connections: bool = False
     connectivity: Sequence[NDArray[np.bool_] | None] = ()
+    input_scale_rate: float = 0.0
 
 
 class Layers:
@@ -68,6 +71,9 @@ class Layers:
         self.matrices: list[tuple[str, int]] = []
         self.masks: dict[str, Symbol] = {}
         self.normalization = Normalization(tracer, design.normalization)
+        if design.input_scale_rate:
+            self.weights[INPUT_SCALE] = tracer.parameter(INPUT_SCALE, (ONE, self.axes[0]))
+            tracer.starts[INPUT_SCALE] = 1.0
         for layer, activation in enumerate(design.activations):
             self._add_hidden(layer, activation)
         self.weights |= tracer.learned(design.loss, self.axes[-1], 0)
@@ -126,14 +132,15 @@ class Layers:
         For training, `shares` is each row's share of the batch's sample weight.
         """
         weights, outputs = self.connected(weights), [x]
+        x = x * weights[INPUT_SCALE] if INPUT_SCALE in weights else x
         for layer in range(self.n_hidden):
-            h = self._hidden(weights, outputs[-1], layer, shares)
+            h = self._hidden(weights, x, layer, shares)
             if self.design.skip_connections:
                 projection = weights.get(f"{PROJECTION}/{layer}")
-                h = h + (outputs[-1] if projection is None else outputs[-1] @ projection)
-            outputs.append(h)
+                h = h + (x if projection is None else x @ projection)
+            outputs.append(x := h)
         last = self.n_hidden
-        return [*outputs, outputs[-1] @ weights[f"coef/{last}"] + weights[f"intercept/{last}"]]
+        return [*outputs, x @ weights[f"coef/{last}"] + weights[f"intercept/{last}"]]
 
     def _hidden(self, weights: Weights, x: Symbol, layer: int, shares: Symbol | None) -> Symbol:
         tracer, graph, activation = self.tracer, self.tracer.graph, self.design.activations[layer]

@@ -13,7 +13,7 @@ from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.bound import Bound
-from nbmlp.network.layers import Layers
+from nbmlp.network.layers import INPUT_SCALE, Layers
 from nbmlp.network.parts import Function, Regularizer
 from nbmlp.network.tracer import Tracer, Weights, sample_losses
 
@@ -22,6 +22,7 @@ from nbmlp.network.tracer import Tracer, Weights, sample_losses
 PER_WEIGHT, PENALTY_SHARE = "objective/per_weight", "objective/penalty_share"
 LEARNING_RATE = "objective/learning_rate"
 ALPHA = "alpha"  # the name of the penalty that has scikit-learn's scale
+_INPUT_RATE = "setting/input/rate"
 
 
 class Objective:
@@ -129,7 +130,7 @@ def _modified_gradient(
 
 
 def _constraints(layers: Layers) -> dict[str, Any]:
-    """Trace what becomes of each matrix, as a formula of the input ``stepped/name``."""
+    """Trace what becomes of each matrix or scale, as a formula of the input ``stepped/name``."""
     tracer, graph, outputs = layers.tracer, layers.tracer.graph, {}
     for name, layer in layers.matrices:
         previous = layers.weights[name]
@@ -141,4 +142,8 @@ def _constraints(layers: Layers) -> dict[str, Any]:
         result = np.where(layers.masks[name], W, 0) if name in layers.masks else W
         if result is not stepped:
             outputs[f"constraint/{name}"] = result
+    if (scale := layers.weights.get(INPUT_SCALE)) is not None:
+        graph.values[_INPUT_RATE] = layers.design.input_scale_rate
+        step = Symbol(graph, graph.input(f"stepped/{INPUT_SCALE}", scale.node.shape)) - scale
+        outputs[f"constraint/{INPUT_SCALE}"] = scale + scalar(graph, _INPUT_RATE) * step
     return outputs

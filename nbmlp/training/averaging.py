@@ -37,4 +37,7 @@ def shares(options: Options, progress: Progress, seen: NDArray[np.int64]) -> NDA
     if progress["first_averaged"] is None and len(due := steps[seen >= options.average]):
         progress["first_averaged"] = int(due[0])
     first = progress["first_averaged"]
-    return np.ones(len(seen)) if first is None else 1 / np.maximum(steps - first + 1.0, 1)
+    if first is None:
+        return np.ones(len(seen))
+    least = 1 - options.average if options.average < 1 else 0  # that of a moving mean
+    return np.maximum(1 / np.maximum(steps - first + 1.0, 1), least)

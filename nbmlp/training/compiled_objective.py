@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nbmlp.backends.interface import Routine, Workspace
 from nbmlp.graph.calls import Plan
@@ -13,6 +12,7 @@ from nbmlp.network.objective import PENALTY_SHARE, PER_WEIGHT
 from nbmlp.training.flat import FlatLayout, Vector
 from nbmlp.training.objective_plans import DIRECTION, TOTAL, curvature_plan, objective_plan
 from nbmlp.training.options import Data
+from nbmlp.training.selection import is_sparse
 
 
 class CompiledObjective:
@@ -31,7 +31,7 @@ class CompiledObjective:
         self.layout, self._workspace, self._rows = FlatLayout(network), workspace, rows
         self._block_rows = min(len(rows), workspace.block_rows)
         self._sample_weight = data.sample_weight
-        self._key = network["graph"], tuple(network["parameters"].items()), sparse.issparse(data.X)
+        self._key = network["graph"], tuple(network["parameters"].items()), is_sparse(data.X)
 
     def load(self, with_gradient: bool = True) -> None:
         """Prepare `value`, or else `value_and_gradient`."""

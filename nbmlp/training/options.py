@@ -15,7 +15,7 @@ class Data(NamedTuple):
 
     Attributes
     ----------
-    X : ndarray, CSR array, Converted or DeviceArray, of shape (n_samples, n_features)
+    X : ndarray, CSR array, Converted, DeviceArray or Selection, of shape (n_samples, n_features)
     y : ndarray of shape (n_samples, n_targets)
         For several exclusive classes, one column of class numbers.
     sample_weight : ndarray of shape (n_samples,) or None
@@ -51,7 +51,7 @@ class Options:
     weight_init: Any
     bias_init: float | None
     replacement: bool
-    average: int
+    average: float
     warmup_steps: int
     placement: Placement
 

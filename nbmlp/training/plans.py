@@ -11,7 +11,7 @@ from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import BATCH, Frozen, Graph, Node, Shape
 from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol, scalar
-from nbmlp.network.description import Task
+from nbmlp.network.description import Task, targets_of
 from nbmlp.network.settings import signature
 from nbmlp.training.averaging import ITERATE, SHARE
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
@@ -118,13 +118,18 @@ def update_plan(step: Step) -> Plan:
 def output_plan(frozen: Frozen, task: Task, output: str, sparse: bool, with_loss: bool) -> Plan:
     """Plan writing to the table ``result``, and perhaps tallying the loss.
 
-    `output` is one of `OUTPUTS`, or ``raw``, or ``layer/i``.
+    `output` is one of `OUTPUTS`, ``brier``, ``raw``, or ``layer/i``.
     """
     graph = Graph()
     nodes = graph.thaw(frozen)
     linked = Symbol(graph, nodes["prediction"]) if "prediction" in nodes else None
     raw = Symbol(graph, nodes["raw"])
-    result = OUTPUTS[output](task, raw, linked).node if output in OUTPUTS else nodes[output]
+    if output == "brier":
+        p = _prediction(task, raw, linked)
+        y = Symbol(graph, targets_of(graph, task, p.node.shape[1]))
+        result = np.sum((p - y) ** 2, axis=1, keepdims=True).node
+    else:
+        result = OUTPUTS[output](task, raw, linked).node if output in OUTPUTS else nodes[output]
     tallies = [nodes["loss"]] * with_loss
     return plan(graph, {}, tallies=tallies, outputs={"result": result}, sparse=["X"] * sparse)
 

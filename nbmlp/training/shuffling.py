@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from nbmlp.backends.cpu.shuffling import shuffle
 from nbmlp.training.options import Progress
-from nbmlp.training.validation import Rows
+from nbmlp.training.selection import Rows
 
 
 class Shuffler:
@@ -45,8 +46,8 @@ class Shuffler:
             )
         previous = self._progress["order"]
         if previous is None or len(previous) != self._n_rows:
-            order = np.arange(self._n_rows)
+            order = np.arange(self._n_rows, dtype=np.int64)
         else:
-            order = previous.copy()  # it is in use, or belongs to the previous model
-        self._progress["random_state"].shuffle(order)
+            order = previous.astype(np.int64)  # it is in use, or belongs to the previous model
+        shuffle(order, self._progress["random_state"])
         return order

@@ -24,6 +24,7 @@ from nbmlp.network.tracer import learned_name
 from nbmlp.training.capacity import check_fits
 from nbmlp.training.options import Data, Options
 from nbmlp.training.prediction import predict
+from nbmlp.training.selection import locate
 
 _LEAST_SAMPLE = 256  # rows, for an initialiser that asks for its layer's inputs
 
@@ -46,10 +47,10 @@ def initial_weights(
         init = activation.part.init or glorot_uniform
         context: dict[str, Any] = {"layer": layer, "is_output": layer == n_hidden, "inputs": None}
         if layer < n_hidden and "inputs" in signature(init).defaults:
-            rows = _sample(data, max(shape[1], _LEAST_SAMPLE), random_state)
+            X, rows = locate(data.X, _sample(data, max(shape[1], _LEAST_SAMPLE), random_state))
             so_far = without_absent(values, network)
             context["inputs"] = predict(
-                network, so_far, data.X, f"layer/{layer}", data.y.dtype, options.placement, rows
+                network, so_far, X, f"layer/{layer}", data.y.dtype, options.placement, rows
             )
         source = f"The `init` of the {activation.label}"
         W, b, *settings = activation.call(init, random_state, *shape, **context)

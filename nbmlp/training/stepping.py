@@ -12,7 +12,7 @@ from nbmlp.network.description import Network
 from nbmlp.network.objective import PENALTY_SHARE
 from nbmlp.training import plans
 from nbmlp.training.plans import Step
-from nbmlp.training.validation import Rows
+from nbmlp.training.selection import Rows
 
 _LARGEST_BATCH = 8192  # rows; a larger batch is taken in blocks, so that memory stays bounded
 _SEED_STRIDE = 7919  # between the seeds of a batch's blocks

@@ -17,10 +17,10 @@ from nbmlp.training.optimizers import OPTIMIZERS, RATE
 from nbmlp.training.options import Progress
 from nbmlp.training.plans import Step, step_plan
 from nbmlp.training.schedules import RATE_CUT, SMALLEST_RATE, epoch_rate, step_rates
+from nbmlp.training.selection import Rows
 from nbmlp.training.shuffling import Shuffler
 from nbmlp.training.stepping import load_steps
 from nbmlp.training.trainer import Trainer
-from nbmlp.training.validation import Rows
 
 # An epoch goes to the back end in stretches of this many steps, which bounds the memory for their
 # rates, and the time spent on a run that has diverged.
@@ -93,6 +93,8 @@ class StochasticTrainer(Trainer):
             has_converged = self._take_epoch(is_last=n_left == 0)
             if self._is_told_to_stop() or has_converged:
                 return
+        if self.options.learning_rate == "cosine":  # which plans to end here
+            return
         warnings.warn(
             f"Stochastic Optimizer: Maximum iterations ({self.options.max_iter}) reached and the "
             "optimization hasn't converged yet.",

@@ -8,16 +8,15 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.options import Data, Options, Progress
+from nbmlp.training.selection import Rows, is_sparse, reading
 from nbmlp.training.stopping import judge_loss, judge_validation
 from nbmlp.training.validation import (
-    Rows,
     Scores,
     SeparateValidator,
     Validation,
@@ -77,7 +76,7 @@ class Trainer(abc.ABC):
         validation: Validation,
     ) -> None:
         self.network, self.parameters, self.progress = network, parameters, progress.copy()
-        self.data, self.options, self.is_sparse = data, options, sparse.issparse(data.X)
+        self.data, self.options, self.is_sparse = data, options, is_sparse(data.X)
         self.shapes = tuple(network["parameters"].items())
         self.losses: list[float] = []
         self.validation, self.validates = (
@@ -109,7 +108,7 @@ class Trainer(abc.ABC):
 
     def run(self, resuming: bool, watchers: Sequence[Watcher] = ()) -> None:
         """Train. With `resuming`, the starting weights compete for early stopping's best epoch."""
-        self._watchers, self.workspace = watchers, self._open_workspace()
+        self._watchers, self.workspace = watchers, self._open_workspace(self.data)
         try:
             # A value beyond the type's range ends as a divergence, whose error names the remedy.
             with np.errstate(over="ignore", invalid="ignore"), self._surroundings():
@@ -127,7 +126,7 @@ class Trainer(abc.ABC):
         finally:
             self._close()
         if not all(np.isfinite(value).all() for value in self.parameters.values()):
-            raise ValueError(_DIVERGED)
+            raise DivergenceError(_DIVERGED)
 
     def checkpoint(self) -> tuple[Parameters, Progress]:
         """Between epochs, copy what `parameters` and `progress` would be if training stopped."""
@@ -142,10 +141,10 @@ class Trainer(abc.ABC):
     def _read_weights(self) -> Parameters:
         return self._current_state(is_final=True)[0]
 
-    def _open_workspace(self) -> Workspace:
-        workspace = self.options.placement.open(self.data.X.dtype, self.network["sizes"])
+    def _open_workspace(self, data: Data) -> Workspace:
+        workspace = self.options.placement.open(data.X.dtype, self.network["sizes"])
         self._workspaces.callback(workspace.close)
-        return workspace
+        return reading(data.X, workspace)
 
     def _surroundings(self) -> contextlib.AbstractContextManager[None]:
         """Set up whatever the solver needs of the process while it runs."""
@@ -161,7 +160,7 @@ class Trainer(abc.ABC):
             self._train()
         except DivergenceError:
             if len(self.validations) < 2 or not self.options.early_stopping:
-                raise ValueError(_DIVERGED) from None
+                raise DivergenceError(_DIVERGED) from None
             warnings.warn(
                 f"Training diverged in epoch {len(self.losses)}; the best earlier weights are "
                 "kept. Try a lower learning_rate_init.",
@@ -184,7 +183,8 @@ class Trainer(abc.ABC):
         workspace, network, (scoring, separate) = self.workspace, self.network, self.validation
         self.rows: Rows | None = None  # the training rows, unless they are all of them
         if separate:
-            self._validator = SeparateValidator(self._open_workspace(), network, separate, scoring)
+            second = self._open_workspace(separate)
+            self._validator = SeparateValidator(second, network, separate, scoring)
         elif self.options.early_stopping:
             self.rows, held_out = self._split()
             self._validator = Validator(workspace, network, self.data, held_out, scoring)

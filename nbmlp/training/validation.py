@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.metrics import r2_score
 
 from nbmlp.backends.interface import Workspace
@@ -16,11 +15,11 @@ from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
 from nbmlp.training.plans import output_plan
 from nbmlp.training.prediction import Forward
+from nbmlp.training.selection import Rows, is_sparse
 
-Rows = NDArray[np.int64]
 # "score" is accuracy or R². A function takes the held-out rows, or None if the validation data are
 # separate, and returns a function that scores weights.
-Scoring = Literal["score", "loss"] | Callable[[Rows | None], Callable[[Parameters], float]]
+Scoring = Literal["score", "loss", "brier"] | Callable[[Rows | None], Callable[[Parameters], float]]
 
 
 class Validation(NamedTuple):
@@ -116,14 +115,15 @@ class Validator:
         self._scoring = scoring(rows) if callable(scoring) else scoring
         rows = np.arange(len(data.y)) if rows is None else rows
         self._rows, self._y = rows, data.y[rows]
-        is_sparse = sparse.issparse(data.X)
-        plan = output_plan(network["graph"], network["task"], "decision", is_sparse, with_loss=True)
+        graph, task = network["graph"], network["task"]
+        output = "brier" if scoring == "brier" else "decision"
+        plan = output_plan(graph, task, output, is_sparse(data.X), with_loss=True)
         self._forward = Forward(workspace, plan, len(rows))
-        self._is_regression = network["task"] == "regression"
+        self._is_regression = task == "regression"
         self._weights = None if data.sample_weight is None else data.sample_weight[rows]
         self._total = len(rows) if self._weights is None else float(self._weights.sum(dtype=float))
         is_accuracy = scoring == "score" and not self._is_regression
-        self.baseline = self._accuracy(self._is_commonest()) if is_accuracy else -np.inf
+        self.baseline = self._mean(self._is_commonest()) if is_accuracy else -np.inf
 
     def _is_commonest(self) -> NDArray[np.bool_]:
         if self._y.shape[1] == 1:  # sorting, as below, would take several times the memory
@@ -132,12 +132,12 @@ class Validator:
             groups = np.unique(self._y, axis=0, return_inverse=True)[1].ravel()
         return groups == np.bincount(groups, self._weights).argmax()
 
-    def _accuracy(self, right: NDArray[np.bool_]) -> float:
-        weights = right if self._weights is None else self._weights * right
+    def _mean(self, values: NDArray[Any]) -> float:
+        weights = values if self._weights is None else self._weights * values
         return float(weights.sum(dtype=float) / self._total)
 
     def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
-        decisions = np.empty_like(self._y)
+        decisions = np.empty_like(self._y[:, :1] if self._scoring == "brier" else self._y)
         self._forward(self._rows, decisions)
         loss = self._forward.routine.take_tally() / self._total
         if not (np.isfinite(decisions).all() and math.isfinite(loss)):
@@ -146,9 +146,11 @@ class Validator:
             return Scores(self._scoring(read_weights()), loss)
         if self._scoring == "loss":
             return Scores(-loss, loss)
+        if self._scoring == "brier":
+            return Scores(-self._mean(decisions[:, 0]), loss)
         if self._is_regression:
             return Scores(float(r2_score(self._y, decisions, sample_weight=self._weights)), loss)
-        return Scores(self._accuracy((decisions == self._y).all(axis=1)), loss)
+        return Scores(self._mean((decisions == self._y).all(axis=1)), loss)
 
 
 class SeparateValidator(Validator):

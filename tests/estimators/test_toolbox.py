@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
-from nbmlp import Activation, MLPClassifier, MLPRegressor
+from nbmlp import Activation, MLPClassifier, MLPRegressor, to_sklearn
 from nbmlp.training import stepping
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -210,3 +210,23 @@ def test_what_cannot_work_with_the_data_or_the_call_is_refused():
         model.partial_fit(sparse.csr_array(X), y)
     with pytest.raises(ValueError, match="'cosine' cannot be used with partial_fit"):
         model.set_params(learning_rate="cosine").partial_fit(X, y)
+
+
+def test_a_decay_makes_the_average_a_moving_one():
+    steps = iterates(4)
+    expected = 0.36 * steps[:2].mean(axis=0) + 0.24 * steps[2] + 0.4 * steps[3]
+    model = regressor(**SGD, average=0.6, max_iter=4).fit(X, y)
+    np.testing.assert_allclose(model.coefs_[0], expected)
+
+
+def test_each_features_scale_takes_larger_steps():
+    model = regressor((), **SGD, alpha=0, input_scale_rate=7.0, warm_start=True)
+    model.coefs_, model.intercepts_ = [W := np.arange(4.0)[:, None]], [np.zeros(1)]
+    slope = X.T @ (X @ W[:, 0] - y) / len(X)
+    scale = model.partial_fit(X, y).learned_params_["input__scale"][0]
+    np.testing.assert_allclose(scale, 1 - 7 * 0.05 * slope * W[:, 0])
+    np.testing.assert_allclose(model.coefs_[0], W - 0.05 * slope[:, None])
+    expected = (X * scale) @ model.coefs_[0][:, 0] + model.intercepts_[0]
+    np.testing.assert_allclose(model.predict(X), expected)
+    with pytest.warns(UserWarning, match="input_scale_rate"):
+        np.testing.assert_allclose(to_sklearn(model).predict(X), expected)

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
 from nbmlp import MLPClassifier, MLPRegressor
+from tests.estimators.cases import problem, some_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -219,3 +220,15 @@ def test_an_exception_in_a_callback_restores_the_best_epoch():
         model.fit(X, y, X_val=X_VAL, y_val=1 - Y_VAL, callback=fail)
     assert model.best_epoch_ < 5
     assert_allclose(-log_loss(1 - Y_VAL, model.predict_proba(X_VAL)), model.best_validation_score_)
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "multilabel"])
+def test_the_brier_score_is_minus_the_weighted_squared_error_of_the_probabilities(kind):
+    X, y = problem(kind)
+    weights = some_weights()
+    model = classifier(scoring="brier").fit(X, y, X_val=X, y_val=y, sample_weight_val=weights)
+    errors = model.predict_proba(X) - (y if y.ndim == 2 else y[:, None] == model.classes_)
+    squares = (errors[:, kind == "binary" :] ** 2).sum(axis=1)
+    assert_allclose(model.validation_scores_[-1], -np.average(squares, weights=weights))
+    with pytest.raises(ValueError, match="needs a classifier"):
+        MLPRegressor(scoring="brier").fit(X, X[:, 0])

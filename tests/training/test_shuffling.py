@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nbmlp import MLPRegressor
+from nbmlp.backends.cpu.shuffling import shuffle
 from nbmlp.training.shuffling import Shuffler
 
 
@@ -27,3 +28,12 @@ def test_a_fit_that_stops_early_leaves_the_generator_after_its_last_epoch(n_jobs
         stepped.partial_fit(X, X[:, 0])
     assert len(stopped.loss_curve_) == 4
     assert stopped.loss_curve_ == stepped.loss_curve_
+
+
+@pytest.mark.parametrize("n_rows", [1025, 2048, 2049, 70_001])
+@pytest.mark.parametrize("source", [np.random.MT19937, np.random.PCG64])
+def test_the_kernel_shuffles_as_numpy_does(n_rows, source):
+    ours, theirs = (np.random.RandomState(source(n_rows)) for _ in range(2))
+    shuffle(order := np.arange(n_rows), ours)
+    np.testing.assert_array_equal(order, theirs.permutation(n_rows))
+    assert ours.rand() == theirs.rand()

@@ -9,7 +9,16 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
-from nbmlp.backends.cpu.kernels import formula, moves, product, runner, scalar, sparse, tiles
+from nbmlp.backends.cpu.kernels import (
+    formula,
+    moves,
+    product,
+    runner,
+    scalar,
+    shuffle,
+    sparse,
+    tiles,
+)
 from nbmlp.backends.cpu.kernels.lanes import Vector
 from nbmlp.backends.cpu.records import SCALAR_PREFIX
 from nbmlp.backends.cpu.target import Target
@@ -25,6 +34,7 @@ _HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., None]]] = {
     "transpose": tiles.build_transpose,
     "sparse_product": sparse.build_product,
     "sparse_batch": sparse.build_batch,
+    "shuffle": shuffle.build,
     "batch": moves.build_batch,
     "emit": moves.build_emit,
     "gather": moves.build_gather,

@@ -6,6 +6,7 @@ import numpy as np
 
 THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
 PANEL_BYTES = 2**15  # a panel of the right-hand factor should stay in the first-level cache
+DRAWS_AT_ONCE = 256  # of a shuffle, so that their swaps can wait for memory together
 SCALAR_PREFIX = "nbmlp_scalar_"
 
 

@@ -16,6 +16,7 @@ from nbmlp.backends.cpu.layout import Place
 from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import give_up_share, share_of_cores, thread_limit
+from nbmlp.backends.crew import CREW
 from nbmlp.backends.pace import Pace
 from nbmlp.backends.tables import Converted, check_rows, check_table
 from nbmlp.graph.calls import Buffer, Plan
@@ -57,6 +58,8 @@ class CPUWorkspace:
 
     def threads_now(self) -> int:
         """Return the most threads to use next, given the work of this process's other threads."""
+        if crew := CREW.get():
+            return min(self.n_threads, crew.cores_each())
         share = share_of_cores(self, self.n_threads)
         return share if self._n_jobs is None else self.n_threads
 

@@ -48,8 +48,10 @@ class Stream(Protocol):
     def download(self, array: NDArray[Any], address: int) -> None:
         """Fill a contiguous array from the device, after the work that is queued."""
 
-    def launch(self, recipe: Recipe, n_blocks: int, arguments: Sequence[int]) -> None:
-        """Queue a kernel. The blocks of a ``steps`` kernel all run at once."""
+    def launch(
+        self, recipe: Recipe, n_blocks: int, arguments: Sequence[int], n_teams: int = 1
+    ) -> None:
+        """Queue a kernel with `n_blocks` for each team. A ``steps`` kernel's all run at once."""
 
     def multiply(self, gemm: Gemm) -> None: ...
 

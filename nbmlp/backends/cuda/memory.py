@@ -64,6 +64,12 @@ class Table:
         self._copies: dict[int, tuple[int, int]] = {}  # by field: an address and a size
         self._sent: Any = None
         self._result = 0
+        self.fields: tuple[int, ...] = ()
+
+    def refer_to(self, table: Any, fields: tuple[int, ...]) -> None:
+        """Use another's copy of a table."""
+        self._describe(*fields)
+        self._sent = table
 
     def send(self, table: Any) -> None:
         """Make a table readable by kernels, unless it already is."""
@@ -107,6 +113,7 @@ class Table:
         self._sent = None
 
     def _describe(self, *fields: int) -> None:
+        self.fields = fields
         self._stream.upload(self.record, np.array(fields, np.int64))
 
     def _copy(self, field: int, array: NDArray[Any]) -> int:

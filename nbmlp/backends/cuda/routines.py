@@ -1,6 +1,7 @@
 """The two ways to run a plan on a GPU, and the rule that chooses between them."""
 
 import abc
+import contextlib
 import functools
 import os
 import time
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from nbmlp.backends.cuda import memory, program, schedule
 from nbmlp.backends.cuda import records as r
+from nbmlp.backends.cuda.convoy import Convoy, Team
 from nbmlp.backends.cuda.device import Device, Gemm, Stream
 from nbmlp.backends.cuda.schedule import Piece
 from nbmlp.backends.interface import DeviceError, Routine
@@ -38,6 +40,8 @@ class Context(Protocol):
     precision: str
     inputs: dict[str, memory.Matrix]
     tables: dict[str, Any]
+    convoy: Convoy | None
+    cleanup: contextlib.ExitStack
 
     def table(self, name: str) -> memory.Table: ...
 
@@ -60,10 +64,14 @@ def choose_routine(
         if resident := device.prepare(recipe):
             # More blocks than multiprocessors would only slow the barrier.
             wanted = max(piece.first_block + piece.n_tasks for piece in pieces)
-            n_blocks = min(wanted, resident, device.n_multiprocessors)
-            return CooperativeRoutine(context, plan, sizes, per_step, pieces, recipe, n_blocks)
+            n_teams = context.convoy.n_teams if context.convoy else 1
+            if n_blocks := min(wanted, min(resident, device.n_multiprocessors) // n_teams):
+                kind = ConvoyRoutine if context.convoy else CooperativeRoutine
+                return kind(context, plan, sizes, per_step, pieces, recipe, n_blocks)
         if forced:
             raise DeviceError(f"The {device.name} cannot launch this cooperative kernel.")
+    if context.convoy:
+        context.cleanup.enter_context(context.convoy.going_alone())
     return GraphRoutine(context, plan, sizes, per_step)
 
 
@@ -84,7 +92,8 @@ class _Routine(abc.ABC):
         self._recipe, self._n_blocks, self._batch_size = recipe, n_blocks, sizes[BATCH]
         self._per_step = {name: i for i, name in enumerate([BATCH, *per_step])}
         self._most_steps = min(_MOST_STEPS, max(1, _MOST_ROWS // self._batch_size))
-        self._pace = Pace(1, plan.multiply_adds(sizes) // _SPEEDUP + _LATENCY)
+        self._work = plan.multiply_adds(sizes) // _SPEEDUP + _LATENCY
+        self._pace = Pace(1, self._work)
 
         allocate, geometry = self._stream.allocate, recipe.geometry
         self._control = allocate(8 * r.CONTROL_SIZE)
@@ -175,20 +184,23 @@ class _Routine(abc.ABC):
             table = context.table(name)
             (table.expect if op == "emit" else table.send)(context.tables[name])
         for start in range(0, len(rows), self._most_steps * self._batch_size):
-            batch_sizes = self._send_steps(rows, start, per_step or {})
-            while len(batch_sizes):
-                n_steps, started = self._pace.choose()[1], time.perf_counter()
-                now, batch_sizes = batch_sizes[:n_steps], batch_sizes[n_steps:]
-                self._queue(now)
-                if meanwhile:
-                    meanwhile()
-                    meanwhile = None
-                self._stream.wait()
-                # Counted as a whole step, a short batch would make the next run far too long.
-                self._pace.record(int(now.sum()) / self._batch_size, time.perf_counter() - started)
+            self._take(self._send_steps(rows, start, per_step or {}), None if start else meanwhile)
         for name, op, _ in self._plan.tables:
             if op == "emit":
                 context.table(name).fetch(context.tables[name][: len(rows)])
+
+    def _take(self, batch_sizes: NDArray[Any], meanwhile: Callable[[], None] | None) -> None:
+        """Take the steps that have been sent."""
+        while len(batch_sizes):
+            n_steps, started = self._pace.choose()[1], time.perf_counter()
+            now, batch_sizes = batch_sizes[:n_steps], batch_sizes[n_steps:]
+            self._queue(now)
+            if meanwhile:
+                meanwhile()
+                meanwhile = None
+            self._stream.wait()
+            # Counted as a whole step, a short batch would make the next run far too long.
+            self._pace.record(int(now.sum()) / self._batch_size, time.perf_counter() - started)
 
     def _send_steps(
         self, rows: NDArray[np.int64], start: int, per_step: Mapping[str, ArrayLike]
@@ -216,6 +228,16 @@ class CooperativeRoutine(_Routine):
 
     def _queue(self, batch_sizes: NDArray[Any]) -> None:
         self._stream.launch(self._recipe, self._n_blocks, [self._program, len(batch_sizes)])
+
+
+class ConvoyRoutine(CooperativeRoutine):
+    """The same, in a launch that other models share."""
+
+    def _take(self, batch_sizes: NDArray[Any], meanwhile: Callable[[], None] | None) -> None:
+        assert self._context.convoy
+        self._stream.wait()  # the convoy has another stream
+        team = Team(self._recipe, self._n_blocks)
+        self._context.convoy.run(team, self._program, len(batch_sizes), self._work)
 
 
 class GraphRoutine(_Routine):

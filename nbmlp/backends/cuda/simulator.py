@@ -29,8 +29,8 @@ class KernelFault(AssertionError):
 
 
 class _Block:
-    def __init__(self, number: int, n_blocks: int, n_threads: int) -> None:
-        self.number, self.n_blocks, self.n_arrivals = number, n_blocks, 0
+    def __init__(self, team: int, number: int, n_blocks: int, n_threads: int) -> None:
+        self.team, self.number, self.n_blocks, self.n_arrivals = team, number, n_blocks, 0
         self.barrier = threading.Barrier(n_threads, timeout=600)
         self.shared: dict[Any, _Pointer] = {}
 
@@ -50,7 +50,8 @@ class _Memory:
         for other in [write, *list(reads.values())] if writes else [write]:
             if other is None or other[:2] == now[:2]:
                 continue
-            if other[2] == now[2] if other[0] is block else other[3] == now[3]:
+            is_unordered = other[2] == now[2] if other[0] is block else other[3] == now[3]
+            if is_unordered or other[0].team != block.team:
                 raise KernelFault(f"threads race on the address {self.address + offset:#x}")
         if writes:
             self.uses[offset] = now, {}
@@ -133,9 +134,14 @@ class SimulatedDevice:
         memory, offset = self.find(address)
         return np.ndarray(shape, dtype, memory.array, offset, strides)
 
-    def launch(self, recipe: Recipe, n_blocks: int, arguments: Sequence[int]) -> None:
+    def launch(
+        self, recipe: Recipe, n_blocks: int, arguments: Sequence[int], n_teams: int = 1
+    ) -> None:
         n_threads = recipe.geometry.threads
-        blocks = [_Block(number, n_blocks, n_threads) for number in range(n_blocks)]
+        if recipe.runner == "steps" and n_blocks * n_teams > self.n_multiprocessors:
+            raise KernelFault("a cooperative launch has more blocks than can run at once")
+        places = itertools.product(range(n_teams), range(n_blocks))
+        blocks = [_Block(team, number, n_blocks, n_threads) for team, number in places]
 
         def run(block: _Block, number: int) -> None:
             _running.block, _running.number, _running.n_syncs = block, number, 0
@@ -147,7 +153,7 @@ class SimulatedDevice:
                     other.barrier.abort()
                 raise
 
-        with self._lock, ThreadPoolExecutor(n_blocks * n_threads) as pool:
+        with self._lock, ThreadPoolExecutor(len(blocks) * n_threads) as pool:
             for memory in self.memories.values():
                 memory.uses.clear()
             threads = [pool.submit(run, block, i) for block in blocks for i in range(n_threads)]
@@ -204,6 +210,7 @@ class SimulatedDevice:
             thread=lambda: _running.number,
             block=lambda: _running.block.number,
             n_blocks=lambda: _running.block.n_blocks,
+            team=lambda: _running.block.team,
             sync=sync,
             arrive=arrive,
             count=count,

@@ -1,12 +1,15 @@
 """A GPU's workspace: see `nbmlp.backends.interface` for its contract."""
 
+import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nbmlp.backends.crew import CREW
 from nbmlp.backends.cuda.arrays import DeviceArray
+from nbmlp.backends.cuda.convoy import Convoy
 from nbmlp.backends.cuda.device import Device
 from nbmlp.backends.cuda.memory import Matrix, Table
 from nbmlp.backends.cuda.routines import choose_routine
@@ -32,6 +35,7 @@ class CUDAWorkspace:
     """
 
     block_rows = 4096
+    convoy: Convoy | None
 
     def __init__(
         self, device: Device, dtype: Any, sizes: Mapping[str, int], precision: str = "full"
@@ -47,6 +51,10 @@ class CUDAWorkspace:
         self.inputs: dict[str, Matrix] = {}
         self.tables: dict[str, Any] = {}
         self._on_device: dict[str, Table] = {}
+        self.cleanup, self.convoy = contextlib.ExitStack(), None
+        if (crew := CREW.get()) and crew.n_threads > 1:
+            self.convoy = convoy = crew.shared(device, lambda: Convoy(device, crew))
+            self.cleanup.enter_context(convoy.membership())
 
     def load(self, plan: Plan, batch_size: int, per_step: Collection[str] = ()) -> Routine:
         return choose_routine(self, plan, batch_size, per_step)
@@ -56,6 +64,8 @@ class CUDAWorkspace:
             check_table(name, table, self.dtype)
         self.tables[name] = table
         self.table(name).forget()
+        if self.convoy and (fields := self.convoy.locate(table)):
+            self.table(name).refer_to(table, fields)
 
     def table(self, name: str) -> Table:
         if name not in self._on_device:
@@ -71,6 +81,7 @@ class CUDAWorkspace:
         return self.inputs[name].read(self.stream)
 
     def close(self) -> None:
-        self.stream.close()
+        with self.cleanup:
+            self.stream.close()
         self.tables.clear()
         self._on_device.clear()

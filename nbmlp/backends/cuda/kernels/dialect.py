@@ -54,6 +54,8 @@ class Dialect:
         Reads four reals from an address that is aligned to all four.
     shared : callable
         ``shared(dtype, n)`` makes the function that returns a block's array of that size.
+    block, n_blocks, team : callable
+        A block's number in its team, the size of that, and the team's number in the launch.
     sync : callable
         Waits for the block's threads.
     arrive, count : callable
@@ -75,6 +77,7 @@ class Dialect:
     thread: Function
     block: Function
     n_blocks: Function
+    team: Function
     sync: Function
     arrive: Function
     count: Function

@@ -125,7 +125,7 @@ def build(dialect: Dialect) -> Function:
         dialect.pointer(np.float64),
         _build_call(dialect),
     )
-    has_product = set(r.PRODUCTS) & set(recipe.kinds)
+    has_product, team = set(r.PRODUCTS) & set(recipe.kinds), dialect.team
     shared_reals = dialect.shared(
         recipe.dtype, product.scratch_size(recipe.geometry) if has_product else threads
     )
@@ -167,6 +167,9 @@ def build(dialect: Dialect) -> Function:
             control[r.N_STEPS_RUN] += n_steps
 
     def run_steps(program: int, n_steps: int) -> None:
+        if n_steps == 0:  # then `program` lists both arguments for each team
+            arguments = int64_at(program + 16 * team())
+            program, n_steps = arguments[0], arguments[1]
         words, scratch = open_program(program), shared_reals()
         first, arrivals = int64_at(words[r.CONTROL])[r.CURSOR], words[r.CONTROL] + 8 * r.ARRIVALS
         total, expected = (

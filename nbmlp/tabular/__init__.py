@@ -1,0 +1,1 @@
+"""Bagged MLPs for raw tables: reading columns, encoding them, and the members' recipe."""
