@@ -10,7 +10,16 @@ import joblib
 
 from benchmarks.peers import PEERS
 
-_PACKAGES = ("nbmlp", "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "numba-cuda")
+_PACKAGES: tuple[str, ...] = (
+    "nbmlp",
+    "numba",
+    "llvmlite",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "numba-cuda",
+)
+_PACKAGES += "catboost", "pytabkit"
 
 
 def describe_run(threads: int) -> dict[str, object]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.peers.preparation import Prepared, prepare
+from benchmarks.peers.preparation import Prepared, prepare, prepare_each
 from nbmlp import DeviceError
 from nbmlp.benchmark.job import ALPHA, LEARNING_RATE, Job
 
@@ -40,6 +40,19 @@ def train(prepared: Prepared, run_ahead: bool) -> list[float]:
     return [float(loss) for loss in losses]
 
 
+def fit_together(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
+    """Train the job's models under ``vmap``, and return each epoch's mean loss."""
+    with jax.default_device(_find_device(job)):
+        models = prepare_each(job, X, y)
+        stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *(m.layers for m in models))
+        features, labels, layers = jax.device_put((models[0].X, models[0].labels, stacked))
+        state, losses = (layers, jax.vmap(_OPTIMIZER.init)(layers)), []
+        for batches in zip(*(model.epochs for model in models), strict=True):
+            state, loss = _train_epoch_of_each(state, features, labels, np.array(batches, np.int32))
+            losses.append(loss)
+        return [float(loss.mean()) for loss in losses]
+
+
 def _find_device(job: Job) -> jax.Device:
     if job.gpu is None:
         jax.config.update("jax_platforms", "cpu")
@@ -62,6 +75,9 @@ def _train_epoch(
 
     state, batch_losses = jax.lax.scan(train_batch, state, batches)
     return state, jnp.mean(batch_losses)
+
+
+_train_epoch_of_each = jax.jit(jax.vmap(_train_epoch, (0, None, None, 0)), donate_argnums=0)
 
 
 def _batch_loss(layers: Layers, features: jax.Array, labels: jax.Array) -> jax.Array:

@@ -32,18 +32,25 @@ class Prepared(NamedTuple):
 
 def prepare(job: Job, X: np.ndarray, y: np.ndarray) -> Prepared:
     """Check the data, then draw the weights and row orders that scikit-learn would draw."""
+    return prepare_each(job, X, y)[0]
+
+
+def prepare_each(job: Job, X: np.ndarray, y: np.ndarray) -> list[Prepared]:
+    """Do so for each of the job's models."""
     X, y = check_X_y(X, y)
     classes, labels = np.unique(y, return_inverse=True)
     widths = list(job.shape.layers)
     if len(classes) == 2:
         widths[-1], labels = 1, labels.astype(X.dtype)
-    rng = np.random.RandomState(SEED)
-    layers = []
-    for fan_in, fan_out in pairwise(widths):
-        bound = np.sqrt(6 / (fan_in + fan_out))
-        drawn = rng.uniform(-bound, bound, (fan_in + 1, fan_out)).astype(X.dtype, copy=False)
-        layers.append((drawn[:-1], drawn[-1]))
-    return Prepared(X, labels, layers, shuffled_epochs(job.shape, rng))
+    models = []
+    for rng in map(np.random.RandomState, range(SEED, SEED + job.n_models)):
+        layers = []
+        for fan_in, fan_out in pairwise(widths):
+            bound = np.sqrt(6 / (fan_in + fan_out))
+            drawn = rng.uniform(-bound, bound, (fan_in + 1, fan_out)).astype(X.dtype, copy=False)
+            layers.append((drawn[:-1], drawn[-1]))
+        models.append(Prepared(X, labels, layers, shuffled_epochs(job.shape, rng)))
+    return models
 
 
 def shuffled_epochs(shape: Shape, rng: np.random.RandomState) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ library. The function takes ``(job, X, y)``, trains a new model and returns each
 
 import importlib
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -41,21 +42,25 @@ def missing_from_scikit_learn(job: Job) -> dict[str, object]:
     return {name: value for name, value in job.parts.items() if value not in offered.get(name, ())}
 
 
+def training_params(job: Job) -> dict[str, Any]:
+    """Return the parameters with which either library's estimator does the job."""
+    return {
+        "hidden_layer_sizes": job.shape.layers[1:-1],
+        "batch_size": job.shape.batch_size,
+        "max_iter": job.shape.epochs,
+        "n_iter_no_change": job.shape.epochs,
+        "learning_rate_init": LEARNING_RATE,
+        "alpha": ALPHA,
+        "random_state": SEED,
+    }
+
+
 def _fit_estimator(
     module: str, job: Job, parts: dict[str, object], X: np.ndarray, y: np.ndarray
 ) -> list[float]:
     from sklearn.exceptions import ConvergenceWarning
 
     name = "MLPClassifier" if job.task == "classification" else "MLPRegressor"
-    model = getattr(importlib.import_module(module), name)(
-        hidden_layer_sizes=job.shape.layers[1:-1],
-        batch_size=job.shape.batch_size,
-        max_iter=job.shape.epochs,
-        n_iter_no_change=job.shape.epochs,
-        learning_rate_init=LEARNING_RATE,
-        alpha=ALPHA,
-        random_state=SEED,
-        **parts,
-    )
+    model = getattr(importlib.import_module(module), name)(**training_params(job), **parts)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return model.fit(X, y).loss_curve_

@@ -78,6 +78,8 @@ class Job:
         ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
     precision : {"full", "tf32", "bfloat16"}
         That of nbmlp's products. It does not apply to the other contestants.
+    n_models : int
+        For the contestants that train several models, each from a seed of its own.
     """
 
     shape: Shape
@@ -86,6 +88,7 @@ class Job:
     parts: dict[str, object] = field(default_factory=dict)
     device: str = "cpu"
     precision: str = "full"
+    n_models: int = 1
 
     def __post_init__(self) -> None:
         if self.precision != "full" and (self.gpu is None or self.dtype != "float32"):

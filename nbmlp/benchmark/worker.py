@@ -7,7 +7,7 @@ import pkgutil
 import subprocess
 import sys
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbmlp.backends.interface import DeviceError
 from nbmlp.benchmark.job import Job
@@ -82,13 +82,20 @@ class Worker:
 
     def fit(self, job: Job) -> Fit:
         """Time one fit, or raise `ContestantError`."""
+        return self._request(f"{__name__}:_time_fit", self._contestant, job)
+
+    def call(self, *arguments: Any) -> Any:
+        """Return what the contestant's function does, or raise `ContestantError`."""
+        return self._request(self._contestant, *arguments)
+
+    def _request(self, function: str, *arguments: Any) -> Any:
         if self._process is None:
             self._process = run_python(f"from {__name__} import serve; serve()", self._threads)
         process = self._process
         assert process.stdin is not None
         assert process.stdout is not None
         try:
-            pickle.dump((self._contestant, job), process.stdin)
+            pickle.dump((function, arguments), process.stdin)
             process.stdin.flush()
             reply = pickle.load(process.stdout)
         except (EOFError, OSError):
@@ -107,15 +114,14 @@ class Worker:
 
 
 def serve() -> None:
-    """Answer each request on standard input with a `Fit` or an error, until it closes."""
+    """Answer each request on standard input with a result or an error, until it closes."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A plugin's print must not enter a reply.
     with replies, contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            request = pickle.load(sys.stdin.buffer)
-            reply: Fit | ContestantError
+            function, arguments = pickle.load(sys.stdin.buffer)
             try:
-                reply = _time_fit(*request)
+                reply = pkgutil.resolve_name(function)(*arguments)
             except DeviceError as error:
                 reply = ContestantDeviceError(_one_line(str(error)))
             except Exception as error:

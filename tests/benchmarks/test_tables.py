@@ -1,0 +1,74 @@
+"""The benchmarks of tables and of many models."""
+
+import json
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import many
+from benchmarks.tables import command
+from benchmarks.tables.data import Table, read_tables
+from benchmarks.tables.report import Result, ratio
+from nbmlp.benchmark.job import Job, Shape
+
+
+@pytest.fixture
+def folder(tmp_path):
+    x = np.random.default_rng(0).normal(size=80)
+    frame = pd.DataFrame({"x": x, "name": np.where(x > 0, "a", None)})
+    frame.assign(target=(x > 0) * 1).to_csv(tmp_path / "classes.csv.gz", index=False)
+    frame.assign(target=2 * x).to_csv(tmp_path / "quantity.csv", index=False)
+    frame.assign(target_0=x, target_1=x).to_csv(tmp_path / "several.csv", index=False)
+    return tmp_path
+
+
+def test_tables_with_one_target_are_found_with_their_tasks(folder):
+    found = {table.name: table.is_regression for table in read_tables(folder, (), ())}
+    assert found == {"classes": False, "quantity": True}
+    assert [t.is_regression for t in read_tables(folder, ["classes"], ["classes"])] == [True]
+
+
+@pytest.mark.parametrize(("n_rows", "sizes"), [(100, [75, 25]), (50_000, [10_000, 20_000])])
+def test_a_split_has_its_limits_and_no_row_twice(n_rows, sizes):
+    parts = Table("", pd.DataFrame(index=range(n_rows)), pd.Series(range(n_rows)), True).split(0)
+    assert [len(part.X) for part in parts] == sizes
+    assert not set(parts[0].y) & set(parts[1].y)
+
+
+def test_a_ratio_compares_only_the_splits_that_both_have():
+    results = [Result(t, s, "nbmlp", 0.1, None, 1.0 + s) for t in "ab" for s in (0, 1)]
+    results += [Result("a", 0, "peer", 0.2, None, 4.0), Result("a", 1, "peer", 0.6, None, None)]
+    results += [Result("b", 0, "peer", 0.1, None, 4.0)]
+    found = [ratio(results, "ab", "peer", measure) for measure in ("error", "log_loss", "seconds")]
+    assert found == [pytest.approx(0.5), None, pytest.approx(0.25)]
+
+
+def test_a_run_saves_its_scores_and_reuses_errors_but_no_times(folder, capsys):
+    earlier = folder / "earlier.json"
+    earlier.write_text(json.dumps({"results": [Result("classes", 0, "peer", 1, 1, 9)._asdict()]}))
+    arguments = (
+        f"--contestants nbmlp --splits 0 --data {folder} --output {folder} --reuse {earlier}"
+    )
+    assert command.main(arguments.split()) == 0
+    peer, *ours = json.loads((folder / "tables.json").read_text())["results"]
+    assert peer["seconds"] is None
+    assert [result["error"] < 0.2 for result in ours] == [True, True]
+    assert "peer, all tables" in capsys.readouterr().out
+
+
+def test_every_way_of_training_many_models_reaches_the_same_loss():
+    job = Job(Shape((5, 8, 3), batch_size=8, steps_per_epoch=4, epochs=2), n_models=3)
+    together = many.fit_together(job, *job.make_data())
+    assert together == many.fit_in_turn(job, *job.make_data())
+    if find_spec("jax") and find_spec("optax"):
+        from benchmarks.peers import jax_scan
+
+        np.testing.assert_allclose(jax_scan.fit_together(job, *job.make_data()), together, 1e-3)
+
+
+def test_the_command_for_many_models_prints_the_loops_ratio(capsys):
+    arguments = "--shapes 4,4,2 --models 2 --epochs 1 --steps-per-epoch 2 --repeats 1"
+    assert many.main(arguments.split()) == 0
+    assert "time / fit_many" in capsys.readouterr().out
