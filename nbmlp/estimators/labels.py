@@ -40,7 +40,7 @@ def find_classes(y: Any) -> NDArray[Any]:
         raise ValueError(
             f"Unknown label type: {kind}. Labels must be strings, or whole numbers in a numeric "
             f"array, but y has type {y.dtype} and holds {distinct[:5]}. To predict a quantity, "
-            "use MLPRegressor."
+            "use MLPRegressor or another regressor."
         )
     return unique_labels(distinct)
 

@@ -30,6 +30,7 @@ from nbmlp.training.selection import Rows
 from nbmlp.training.trainer import DivergenceError
 
 MLP = TypeVar("MLP", bound=BaseMLP)
+Outcomes = dict[int, DivergenceError | None]  # of the fits that ran, by their positions
 _POLL = 0.05  # seconds; on Windows, Ctrl-C does not end a wait
 
 
@@ -95,7 +96,7 @@ def fit_many(
         fits = [_Fit(estimator, own, other, *data) for estimator, own, other in each]
         _seed(fits)
         deadline = time.monotonic() + (max_time or math.inf)
-        _report(_run(fits, crew, deadline, progress), len(fits))
+        _report(_run(fits, crew, deadline, progress))
     return estimators
 
 
@@ -212,9 +213,10 @@ def _seed(fits: list[_Fit]) -> None:
             fit.overrides["random_state"] = int(seed)
 
 
-def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> dict[int, Exception]:
-    """Run the fits, and return the errors of those that diverged."""
-    config, diverged, all_queued = get_config(), {}, threading.Event()
+def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outcomes:
+    """Run the fits."""
+    config, all_queued = get_config(), threading.Event()
+    outcomes: Outcomes = {}
 
     def run(number: int) -> None:
         all_queued.wait()  # the pool would not wait for a thread whose start Ctrl-C interrupts
@@ -225,8 +227,9 @@ def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> dict[
             if not crew.is_stopping and (seconds > 0 or number < crew.n_threads):
                 with config_context(**config), _blaming(number):
                     fits[number].run(max(seconds, math.ulp(0)))
+                outcomes[number] = None
         except DivergenceError as error:
-            diverged[number] = error.with_traceback(None)  # which would keep its memory
+            outcomes[number] = error.with_traceback(None)  # which would keep its memory
         finally:
             crew.finish_one()
 
@@ -239,7 +242,7 @@ def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> dict[
         finally:
             crew.is_stopping = True
             all_queued.set()
-    return dict(sorted(diverged.items()))
+    return dict(sorted(outcomes.items()))
 
 
 def _wait_for(jobs: list[futures.Future[None]], progress: bool) -> None:
@@ -254,8 +257,9 @@ def _wait_for(jobs: list[futures.Future[None]], progress: bool) -> None:
             bar.update(len(done))
 
 
-def _report(diverged: dict[int, Exception], n_fits: int) -> None:
-    if len(diverged) == n_fits:
+def _report(outcomes: Outcomes) -> None:
+    diverged = {number: error for number, error in outcomes.items() if error}
+    if len(diverged) == len(outcomes):
         raise diverged[0]
     if diverged:
         warnings.warn(

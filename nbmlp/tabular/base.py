@@ -54,6 +54,10 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
     def _for_members(self, y: NDArray[Any], weights: Weights) -> NDArray[Any]:
         """Turn those into the members' y."""
 
+    def _has_weight(self, y: NDArray[Any]) -> Any:
+        """Tell which rows the loss counts."""
+        return True
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``member_params__dropout`` and ``loss__delta`` reach inside those."""
         changes = {name: value for name, value in params.items() if "__" not in name}
@@ -123,7 +127,9 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         random_state, n_members = check_random_state(self.random_state), self.n_estimators
         seed, *seeds = random_state.randint(np.iinfo(np.int32).max, size=1 + n_members).tolist()
         strata = np.zeros(len(y), np.int64) if is_regressor(self) else y
-        held_out = recipe.held_out_rows(strata, n_members, np.random.RandomState(seed))
+        held_out = recipe.held_out_rows(
+            strata, self._has_weight(y), n_members, np.random.RandomState(seed)
+        )
         if len(y) <= recipe.TINY:
             columns, y, weights = _merge_equal_rows(columns, y, weights)
         validates = len(strata) > recipe.TINY and all(mask.any() for mask in held_out)
@@ -158,7 +164,14 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
             )
         member.set_params(**recipe.default_params(shape[0], validates)).set_params(**own)
         member.set_params(random_state=seed, device=self.device, n_jobs=self.n_jobs)
-        member._validate_params()
+        try:
+            member._validate_params()
+            parameters.training_options(member, incremental=False)
+        except InvalidParameterError as error:
+            error.add_note("The members have defaults of their own, which member_params replaces.")
+            raise
+        if "dropout" not in own and not parameters.hidden_widths(member.hidden_layer_sizes):
+            member.dropout = 0.0
         if number % 2 and (n_bins := self.preprocessor_.n_bins_) and not member.connectivity:
             member.connectivity = recipe.without_bins(member, shape[1], n_bins)
         return member

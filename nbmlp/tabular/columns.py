@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import numbers
+import re
 import warnings
 import zoneinfo
 from collections import Counter
@@ -20,7 +21,7 @@ NO_CATEGORY = ""  # as in a CSV file, empty text is a missing value
 _SECOND = np.timedelta64(1, "s")
 _CAN_BE_NAN = float, np.generic, decimal.Decimal, datetime.datetime
 _KINDS_OF_TYPES = (
-    ((datetime.timedelta, np.timedelta64), DURATION),  # NumPy's is also an integer
+    ((datetime.timedelta, np.timedelta64, datetime.time), DURATION),  # NumPy's is an integer too
     ((numbers.Real, decimal.Decimal, np.bool_), NUMBER),
     ((datetime.date, np.datetime64), DATE),
     ((str, bytes), CATEGORY),
@@ -114,10 +115,10 @@ class Table:
             else:
                 kind, zone, values = _read_array(self._data[:, name], zone)
             if kind != CATEGORY and np.isinf(values).any():
-                raise ValueError("holds infinity. Make that a number, or a missing value")
-        except (TypeError, ValueError) as error:
+                raise ValueError("it holds infinity. Make that a number, or a missing value")
+        except (OverflowError, TypeError, ValueError) as error:
             kind_of_error = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind_of_error(f"The column {name!r} of X {error}.") from None
+            raise kind_of_error(f"In the column {name!r} of X: {error}.") from None
         if ((values == NO_CATEGORY) if kind == CATEGORY else np.isnan(values)).all():
             return Column(Field(name, EMPTY), np.full(self.n_rows, np.nan))
         return Column(Field(name, kind, zone), values)
@@ -152,13 +153,17 @@ def _read_series(series: Any, zone: str | None) -> Reading:
     if dtype.is_numeric() or dtype == nw.Boolean:
         return NUMBER, None, series.cast(nw.Float64).to_numpy().astype(float, copy=False)
     if dtype == nw.Datetime and dtype.time_zone:
-        local = series.dt.convert_time_zone(zone) if zone else series
-        return DATE, zone or dtype.time_zone, _seconds(local.dt.replace_time_zone(None).to_numpy())
+        offset = _fixed_offset(zone := zone or dtype.time_zone)
+        local = series.dt.convert_time_zone(zone if offset is None else "UTC")
+        seconds = _seconds(local.dt.replace_time_zone(None).to_numpy())
+        return DATE, zone, seconds + (offset.utcoffset(None).total_seconds() if offset else 0)
     if dtype in (nw.Datetime, nw.Duration):
         return _read_array(series.to_numpy(), None)
+    if hasattr(getattr(series.to_native(), "array", None), "to_timestamp"):  # pandas' periods
+        return _read_array(series.to_native().array.to_timestamp().to_numpy(), None)
     values = np.fromiter(series.to_list(), object, len(series))
     values[series.is_null().to_numpy()] = None
-    if dtype in (nw.Categorical, nw.Enum, nw.String):
+    if dtype in (nw.Categorical, nw.Enum):  # pandas' objects pass for text on their first rows
         return CATEGORY, None, _as_text(values)
     return _read_array(values, zone)
 
@@ -173,14 +178,14 @@ def _read_array(values: NDArray[Any], zone: str | None) -> Reading:
     examples = {_kind_of(cls): value for cls, value in _by_type(values).items()}
     if len(examples) > 1:
         found = " and ".join(f"{kind} such as {value!r}" for kind, value in examples.items())
-        raise ValueError(f"mixes {found}. Convert it to one kind, with None or NaN where missing")
+        raise ValueError(f"it mixes {found}. Convert it to one kind, with None for what is missing")
     kind = next(iter(examples), CATEGORY)
     if kind == CATEGORY:
         return kind, None, _as_text(values)
     if kind == DATE:
         return _read_dates(values, zone)
     if kind == DURATION:
-        return kind, None, _seconds(values.astype("timedelta64[us]"))
+        return kind, None, _seconds(np.fromiter(map(_elapsed, values), "timedelta64[us]"))
     return kind, None, values.astype(float)
 
 
@@ -209,7 +214,7 @@ def _kind_of(cls: type) -> str:
             return kind
     if issubclass(cls, Collection | complex):
         raise TypeError(
-            f"holds a {cls.__name__}, but each argument must be a string, a number or a date"
+            f"it holds a {cls.__name__}, but each argument must be a string, a number or a date"
         )
     return CATEGORY
 
@@ -226,17 +231,31 @@ def _as_text(values: NDArray[Any]) -> NDArray[Any]:
     return np.fromiter(map(names.get, values), object, len(values))
 
 
+def _elapsed(value: Any) -> Any:
+    """Count a time of day from midnight."""
+    if not isinstance(value, datetime.time):
+        return value
+    first = datetime.datetime.min
+    return datetime.datetime.combine(first, value, None) - first
+
+
 def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
     return (times - np.datetime64(0, "s") if times.dtype.kind == "M" else times) / _SECOND
+
+
+def _fixed_offset(zone: str) -> Any:
+    """Read a zone such as pandas' ``UTC+02:00``, which other libraries do not know."""
+    match = re.fullmatch(r"(?:UTC)?([+-]\d\d:\d\d)", zone)
+    return datetime.datetime.strptime(match[1], "%z").tzinfo if match else None
 
 
 def _read_dates(values: NDArray[Any], zone: str | None) -> Reading:
     """Read Python's dates. Each may have a zone of its own, so by default those are read in UTC."""
     are_aware = {getattr(x, "tzinfo", None) is not None for x in values if x is not None}
     if len(are_aware) > 1:
-        raise ValueError("mixes dates with and without a time zone")
+        raise ValueError("it mixes dates with and without a time zone")
     if are_aware == {True}:
-        clock = zoneinfo.ZoneInfo(zone := zone or "UTC")
+        clock = _fixed_offset(zone := zone or "UTC") or zoneinfo.ZoneInfo(zone)
         local = (x and x.astimezone(clock).replace(tzinfo=None) for x in values)
         return DATE, zone, _seconds(np.fromiter(local, "datetime64[us]"))
     return DATE, None, _seconds(values.astype("datetime64[us]"))

@@ -1,6 +1,7 @@
 """The tabular classifier and regressor."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -99,6 +100,10 @@ class TabularMLPClassifier(ClassifierMixin, BaseTabularMLP):
     def _for_members(self, y: NDArray[Any], weights: Weights) -> NDArray[Any]:
         return self.classes_[y]
 
+    def _has_weight(self, y: NDArray[Any]) -> Any:
+        given = self.class_weight if isinstance(self.class_weight, Mapping) else {}
+        return np.array([given.get(label) != 0 for label in self.classes_.tolist()])[y]
+
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Average the members' probabilities.
 
@@ -148,7 +153,7 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
         link, only scaled.
     {shared}
     target_offset_, target_scale_ : ndarray of shape (1,)
-        The members predict ``(y - target_offset_) / target_scale_``.
+        The members predict y less the offset, in units of the scale.
     """
 
     def __init__(
@@ -171,6 +176,8 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
         return MLPRegressor(self.loss, scoring="loss")
 
     def _read_targets(self, y: NDArray[Any]) -> NDArray[Any]:
+        if y.dtype.kind in "Mm":
+            raise ValueError(f"y holds {y.dtype}. Convert it to numbers, in a unit of your choice.")
         return check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
 
     def _for_members(self, y: NDArray[Any], weights: Weights) -> NDArray[Any]:
@@ -179,6 +186,8 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
         if (allowed := allowed_scaling(loss)) != "none":
             scaling = measure(y[:, None], weights, centre=allowed == "standardize")
         self.target_offset_, self.target_scale_ = scaling
+        if allowed == "standardize" and y.min() == y.max():  # the members can only add noise
+            self.target_scale_ = np.zeros(1)
         return scaling.apply(y)
 
     def predict(self, X: Any) -> NDArray[np.float64]:

@@ -56,11 +56,11 @@ def without_bins(
 
 
 def held_out_rows(
-    strata: NDArray[np.int64], n_members: int, random_state: np.random.RandomState
+    strata: NDArray[np.int64], has_weight: Any, n_members: int, random_state: np.random.RandomState
 ) -> list[NDArray[np.bool_]]:
     """Mark a fold for each member, with its share of each stratum. A lone row is in no fold."""
     masks: list[NDArray[np.bool_]] = []
-    is_spare = np.bincount(strata)[strata] > 1
+    is_spare = (np.bincount(strata)[strata] > 1) & has_weight
     while len(masks) < n_members:
         order: Rows = random_state.permutation(np.flatnonzero(is_spare))
         folds = np.full(len(strata), -1)

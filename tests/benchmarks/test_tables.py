@@ -1,6 +1,7 @@
 """The benchmarks of tables and of many models."""
 
 import json
+from contextlib import closing
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,6 +13,7 @@ from benchmarks.tables import command
 from benchmarks.tables.data import Table, read_tables
 from benchmarks.tables.report import Result, ratio
 from nbmlp.benchmark.job import Job, Shape
+from nbmlp.benchmark.worker import Worker
 
 
 @pytest.fixture
@@ -48,10 +50,8 @@ def test_a_ratio_compares_only_the_splits_that_both_have():
 def test_a_run_saves_its_scores_and_reuses_errors_but_no_times(folder, capsys):
     earlier = folder / "earlier.json"
     earlier.write_text(json.dumps({"results": [Result("classes", 0, "peer", 1, 1, 9)._asdict()]}))
-    arguments = (
-        f"--contestants nbmlp --splits 0 --data {folder} --output {folder} --reuse {earlier}"
-    )
-    assert command.main(arguments.split()) == 0
+    places = [f"--data={folder}", f"--output={folder}", f"--reuse={earlier}"]
+    assert command.main(["--contestants=nbmlp", "--splits=0", *places]) == 0
     peer, *ours = json.loads((folder / "tables.json").read_text())["results"]
     assert peer["seconds"] is None
     assert [result["error"] < 0.2 for result in ours] == [True, True]
@@ -63,9 +63,8 @@ def test_every_way_of_training_many_models_reaches_the_same_loss():
     together = many.fit_together(job, *job.make_data())
     assert together == many.fit_in_turn(job, *job.make_data())
     if find_spec("jax") and find_spec("optax"):
-        from benchmarks.peers import jax_scan
-
-        np.testing.assert_allclose(jax_scan.fit_together(job, *job.make_data()), together, 1e-3)
+        with closing(Worker("benchmarks.peers.jax_scan:fit_together", threads=1)) as worker:
+            assert worker.fit(job).loss == pytest.approx(together[-1], rel=2e-5)
 
 
 def test_the_command_for_many_models_prints_the_loops_ratio(capsys):

@@ -129,6 +129,8 @@ def test_one_that_diverges_spoils_no_other():
         assert_same_weights(model, clone(model).fit(X, y))
     with pytest.raises(ValueError, match="non-finite"):
         fit_many([diverging(), diverging()], X, y)
+    with pytest.raises(ValueError, match="non-finite"):  # the only one that runs
+        fit_many([diverging().set_params(batch_size=1), models[0]], X, y, n_jobs=1, max_time=1e-9)
 
 
 def endless(**params):

@@ -39,6 +39,8 @@ FORMS = {
     "empty text": lambda X: X.assign(colour=X["colour"].fillna("")),
     "decimal": lambda X: X.assign(size=X["size"].map(decimal.Decimal)),
     "python dates": lambda X: X.assign(day=X["day"].dt.date),
+    "periods": lambda X: X.assign(day=X["day"].dt.to_period("D")),
+    "times of day": lambda X: X.assign(wait=(X["wait"] + pd.Timestamp("2000")).dt.time),
     "seconds": lambda X: X.astype({"day": "datetime64[s]", "wait": "timedelta64[ns]"}),
     "sparse column": lambda X: X.astype({"count": pd.SparseDtype(float)}),
     "another index": lambda X: X.set_axis(X.index[::-1] // 2),
@@ -81,6 +83,11 @@ def test_a_row_alone_gives_the_same_whatever_it_lacks():
     assert_allclose(np.concatenate(alone), fitted().predict(rows), rtol=1e-6)
 
 
+def test_a_column_that_begins_with_missing_values_keeps_its_kind():
+    table = X.assign(size=X["size"].mask(X.index < 150))
+    assert_array_equal(*(regressor().fit(t, Y).predict(X) for t in (table, as_objects(table))))
+
+
 def test_a_column_that_was_empty_is_passed_over():
     assert_array_equal(fitted().predict(X.assign(void="text")), fitted().predict(X))
 
@@ -94,8 +101,9 @@ def test_whole_number_categories_match_with_and_without_missing_values():
 
 
 @pytest.mark.parametrize("form", [lambda X: X, as_objects, as_polars])
-def test_dates_are_read_in_the_time_zone_of_fit(form):
-    table = X.assign(day=X["day"].dt.tz_localize("Asia/Tokyo"))
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "-03:30"])
+def test_dates_are_read_in_the_time_zone_of_fit(form, zone):
+    table = X.assign(day=X["day"].dt.tz_localize(zone))
     model, moved = regressor().fit(table, Y), table.assign(day=table["day"].dt.tz_convert("UTC"))
     assert_array_equal(model.predict(form(moved)), fitted().predict(X))
 
@@ -120,13 +128,13 @@ def test_a_table_that_does_not_match_is_refused(table, message):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (X.assign(size=[np.inf, *X["size"][1:]]), "'size' of X holds infinity"),
+        (X.assign(size=[np.inf, *X["size"][1:]]), "'size' of X: it holds infinity"),
         (
             X.assign(size=["?", *X["size"][1:]]),
-            r"'size' of X mixes categories such as '\?' and num",
+            r"'size' of X: it mixes categories such as '\?'",
         ),
-        (X.assign(size=[[1]] * len(X)), "'size' of X holds a list"),
-        (X.assign(size=1j), "'size' of X holds a complex"),
+        (X.assign(size=[[1]] * len(X)), "'size' of X: it holds a list"),
+        (X.assign(size=1j), "'size' of X: it holds a complex"),
         (X.rename(columns={"flag": "size"}), "several columns named 'size'"),
         (X[[]], "needs a row and a column"),
         (as_polars(X).lazy(), "lazy"),

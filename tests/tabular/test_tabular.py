@@ -93,9 +93,21 @@ def test_constant_columns_alone_give_the_mean():
     assert_allclose(regressor().fit(X[["constant", "void"]], Y).predict(X), Y.mean(), atol=0.2)
 
 
+def test_a_constant_target_is_predicted_exactly_and_dates_are_no_target():
+    assert set(regressor().fit(X, np.full(len(X), 1e-6)).predict(X)) == {1e-6}
+    with pytest.raises(ValueError, match="y holds datetime64"):
+        regressor().fit(X, pd.date_range("2020", periods=len(X)))
+
+
+def test_a_common_class_without_weight_leaves_no_fold_empty():
+    labels = np.repeat([0, 1, 2], [294, 3, 3])
+    model = classifier(n_estimators=8, class_weight={0: 0}).fit(X, labels)
+    assert model.predict(X[294:]).tolist() == [1, 1, 1, 2, 2, 2]
+
+
 def test_eight_folds_cover_every_row_but_a_lone_one_and_share_each_class():
     strata = np.repeat([0, 1, 2], [80, 16, 1])
-    masks = np.array(held_out_rows(strata, 8, np.random.RandomState(0)))
+    masks = np.array(held_out_rows(strata, True, 8, np.random.RandomState(0)))
     assert masks.sum(axis=0).tolist() == [1] * 96 + [0]
     assert [np.bincount(strata[mask]).tolist() for mask in masks] == [[10, 2]] * 8
 
@@ -153,7 +165,7 @@ def test_a_search_reaches_the_members_and_the_loss():
     [
         {"activation": "swiglu"},
         {"activation": "rbf", "weight_init": None},
-        {"hidden_layer_sizes": (), "dropout": 0},
+        {"hidden_layer_sizes": ()},
         {"early_stopping": False},
         {"regularizers__l1": 1e-5},
     ],
