@@ -13,7 +13,7 @@ LAYERS = [
     {"plot", "warmup"},
     {"benchmark", "inspection", "testing"},
     {"__init__"},
-    {"export", "tabular"},
+    {"dask", "export", "tabular"},
     {"estimators"},
     {"training"},
     {"sklearn_private"},

@@ -23,7 +23,7 @@ _THREAD_LIMITS = (
     "VECLIB_MAXIMUM_THREADS",
 )
 # These override OpenBLAS's detection of the processor, which would handicap scikit-learn.
-_BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 # Contestants share the GPU, and JAX would otherwise take most of its memory when it starts.
 _SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
@@ -50,7 +50,7 @@ def run_python(code: str, threads: int, **variables: str) -> subprocess.Popen[by
     It finds the same modules as this process and has `variables` in its environment. Its standard
     input and output are pipes.
     """
-    environment = {name: value for name, value in os.environ.items() if name not in _BLAS_OVERRIDES}
+    environment = {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
     environment |= dict.fromkeys(_THREAD_LIMITS, str(threads)) | _SHARED_GPU
     environment |= {"PYTHONPATH": os.pathsep.join(sys.path), **variables}
     return subprocess.Popen(

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators import inputs, parameters, weights
+from nbmlp.estimators.class_weights import weigh
 from nbmlp.estimators.design import (
     bind_activations,
     bind_design,
@@ -21,7 +22,7 @@ from nbmlp.estimators.design import (
 from nbmlp.estimators.history import History
 from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.estimators.scoring import read_scoring
-from nbmlp.estimators.state import FORMAT_VERSION, State, bookmark, is_fitted_attribute
+from nbmlp.estimators.state import State, bookmark, is_fitted_attribute, new_state
 from nbmlp.estimators.watching import announcing_compilation, watchers_of
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task, describe_network
@@ -79,9 +80,9 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         """Encode further targets as those of training were."""
         return self._encode(y, dtype, network)[2]
 
-    def _weigher(self, task: Task, data: Data) -> Callable[[Data], Data]:
-        """Return what adjusts the weights of the training `data`, and of any validation data."""
-        return lambda rows: rows
+    def _class_factors(self, task: Task, data: Data) -> NDArray[Any] | None:
+        """Give the factor for the weights of each class's rows, if there is one."""
+        return None
 
     def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
         """Decide how `_encode` scales the targets."""
@@ -215,16 +216,15 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         previous, (X, y, sample_weight) = inherited.get("_state"), given
         options = parameters.training_options(self, incremental)
         hidden = parameters.hidden_widths(self.hidden_layer_sizes)
-        dtype = parameters.explicit_dtype(self.dtype) or (previous and np.dtype(previous["dtype"]))
-        dtype = dtype or (None if options.placement.gpu is None else np.dtype(np.float32))
+        dtype = parameters.training_dtype(self, previous, options.placement)
         X, y = inputs.for_training(self, X, y, dtype, options.placement, reset=previous is None)
         sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
         known = previous["network"] if previous else None
         self._choose_units(y, sample_weight, resuming=previous is not None)
         task, n_targets, encoded = self._encode(y, X.dtype, known, **target_options)
         data = Data(X, encoded, tables.as_weights(sample_weight, encoded))
-        scored, weigh = (given[0], y, data.sample_weight), self._weigher(task, data)
-        data = weigh(data)
+        scored, factors = (given[0], y, data.sample_weight), self._class_factors(task, data)
+        data = weigh(data, factors)
 
         source, widths = read_source(self, is_sparse(X)), (X.shape[1], *hidden, n_targets)
         if previous is None:
@@ -232,17 +232,12 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             values = weights.with_assigned(values, inherited, network, X.dtype)
         else:
             network, values, progress = self._resume(previous, source, widths, data, incremental)
-        self._state = State(
-            format=FORMAT_VERSION,
-            dtype=X.dtype.name,
-            network=network,
-            traced_from=source,
-            progress=progress,
-        )
+        self._state = new_state(X.dtype, network, source, progress)
         separate = None
         if held_out:
             separate, y_val = self._read_validation(held_out, data, options)
-            scored, separate = (held_out[0], y_val, separate.sample_weight), weigh(separate)
+            scored = held_out[0], y_val, separate.sample_weight
+            separate = weigh(separate, factors)
         validation = Validation(read_scoring(self, self._copy_with, *scored), separate)
         kind = IncrementalTrainer if incremental else TRAINERS[options.solver]
         return kind(network, without_absent(values, network), progress, data, options, validation)
@@ -269,6 +264,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         network = describe_network(task, widths, design)
         link = design.loss.part.link
         self.out_activation_ = name_of(link) if link else _DEFAULT_LINKS.get(task, "logistic")
+        self.n_layers_, self.n_outputs_ = len(widths), widths[-1]
         return design, network
 
     def _start(
@@ -291,7 +287,6 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             values[f"intercept/{len(widths) - 2}"] = np.full(
                 (1, network["widths"][-1]), bias, float
             )
-        self.n_layers_, self.n_outputs_ = len(widths), widths[-1]
         return network, values, new_progress(random_state, options)
 
     def _resume(

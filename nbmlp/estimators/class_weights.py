@@ -32,8 +32,10 @@ def weight_of_each_class(class_weight: Any, classes: NDArray[Any], data: Data) -
     return weights
 
 
-def weigh(data: Data, class_weights: NDArray[Any]) -> Data:
+def weigh(data: Data, class_weights: NDArray[Any] | None) -> Data:
     """Multiply each row's weight by that of its class."""
+    if class_weights is None:
+        return data
     weights = class_weights[data.y[:, 0].astype(np.intp)]
     if data.sample_weight is not None:
         weights *= data.sample_weight

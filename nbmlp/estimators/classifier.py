@@ -1,6 +1,6 @@
 """The classifier."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -182,15 +182,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             raise ValueError(f"it has {y.shape[1]} labels, but y has {len(self.classes_)}.")
         return self._encode(y, dtype, network, subset=True)[2]
 
-    def _weigher(self, task: Task, data: Data) -> Callable[[Data], Data]:
+    def _class_factors(self, task: Task, data: Data) -> NDArray[Any] | None:
         if self.class_weight is None:
-            return super()._weigher(task, data)
+            return None
         if task == "multilabel":
             raise ValueError(
                 "class_weight needs one class for each row, but y is multilabel. Use sample_weight."
             )
-        factors = class_weights.weight_of_each_class(self.class_weight, self.classes_, data)
-        return lambda rows: class_weights.weigh(rows, factors)
+        return class_weights.weight_of_each_class(self.class_weight, self.classes_, data)
 
     def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
         if network["task"] != "multiclass":

@@ -72,10 +72,16 @@ def _shared_table(estimator: Any, X: RowsOf, dtype: Any, placement: Placement, r
 def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
     y = device_input.to_host(y, "y", placement)
     tables.check_structure(y, "y")
-    with np.errstate(over="ignore", invalid="ignore"):
-        y = check_y(y, multi_output=True, y_numeric=is_regressor(estimator), estimator=estimator)
+    is_numeric = is_regressor(estimator)
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            y = check_y(y, multi_output=True, y_numeric=is_numeric, estimator=estimator)
+    except TypeError as error:
+        if "NA" not in str(error):  # pandas' missing value cannot be compared with itself
+            raise
+        raise ValueError("Input y contains NA, a missing value.") from None
     is_column = y.ndim == 1 or y.shape[1] == 1
-    if sparse.issparse(y) and (is_column or is_regressor(estimator)):
+    if sparse.issparse(y) and (is_column or is_numeric):
         y = y.toarray()  # only a multilabel y needs to be remembered as sparse
     return column_or_1d(y, warn=True) if y.ndim == 2 and is_column else y
 

@@ -12,6 +12,7 @@ from sklearn.metrics import get_scorer_names
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
 from nbmlp.estimators.design import is_list, regularizer_names
+from nbmlp.estimators.state import State
 from nbmlp.network.initialization import WEIGHT_INITS
 from nbmlp.network.parts import Activation, Loss, Part
 from nbmlp.network.settings import suggest
@@ -19,23 +20,23 @@ from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, Real
 from nbmlp.training import options
 from nbmlp.training.solvers import STOCHASTIC_SOLVERS, TRAINERS
 
-_COUNT = Interval(Integral, 1, None, closed="left")
+COUNT = Interval(Integral, 1, None, closed="left")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 _FRACTION = Interval(Real, 0, 1, closed="left")
 _DECAY = Interval(RealNotInt, 0, 1, closed="left")
 
 CONSTRAINTS: dict[str, list[Any]] = {
-    "hidden_layer_sizes": ["array-like", _COUNT],
+    "hidden_layer_sizes": ["array-like", COUNT],
     "activation": [str, callable, Activation, list, tuple],
     "loss": [str, callable, Loss],
     "solver": [StrOptions(set(TRAINERS))],
     "alpha": [_NON_NEGATIVE],
-    "batch_size": [StrOptions({"auto"}), _COUNT],
+    "batch_size": [StrOptions({"auto"}), COUNT],
     "learning_rate": [StrOptions({"adaptive", "constant", "cosine", "invscaling"}), callable],
     "learning_rate_init": [_POSITIVE],
     "power_t": [_NON_NEGATIVE],
-    "max_iter": [_COUNT],
+    "max_iter": [COUNT],
     "shuffle": ["boolean"],
     "random_state": ["random_state"],
     "tol": [_NON_NEGATIVE],
@@ -48,8 +49,8 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "beta_1": [_FRACTION],
     "beta_2": [_FRACTION],
     "epsilon": [_POSITIVE],
-    "n_iter_no_change": [_COUNT, Options(Real, {np.inf})],
-    "max_fun": [_COUNT],
+    "n_iter_no_change": [COUNT, Options(Real, {np.inf})],
+    "max_fun": [COUNT],
     "max_time": [Interval(Real, 0, None, closed="neither"), Options(Real, {np.inf}), None],
     "scoring": [StrOptions({"loss", "brier", *get_scorer_names()}), callable, None],
     "progress": ["boolean"],
@@ -68,7 +69,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "dtype": [str, type, np.dtype],
     "device": [str],
     "precision": [StrOptions(set(PRECISIONS))],
-    "n_jobs": [_COUNT, Interval(Integral, None, -1, closed="right"), None],
+    "n_jobs": [COUNT, Interval(Integral, None, -1, closed="right"), None],
 }
 
 _NEED_STEPS = ["replacement", "average", "warmup_steps", "input_scale_rate"]
@@ -164,6 +165,12 @@ def explicit_dtype(dtype: Any) -> np.dtype[Any] | None:
         if dtype == allowed.name if isinstance(dtype, str) else dtype == allowed:
             return allowed
     raise InvalidParameterError(f"dtype must be 'auto', 'float32' or 'float64', got {dtype!r}.")
+
+
+def training_dtype(estimator: Any, previous: State | None, placement: Placement) -> Any:
+    """Choose the type to train in, or None to follow X."""
+    dtype = explicit_dtype(estimator.dtype) or (previous and np.dtype(previous["dtype"]))
+    return dtype or (None if placement.gpu is None else np.dtype(np.float32))
 
 
 def nested_regularizer_params(regularizers: Any) -> dict[str, Any]:

@@ -20,10 +20,8 @@ _SCORER_NEEDS = (
 )
 
 
-def read_scoring(
-    estimator: Any, model_with: Callable[[Parameters], Any], X: Any, y: Any, sample_weight: Any
-) -> Scoring:
-    """Decide how to score epochs. The validation rows are some or all of those of `X`."""
+def own_scoring(estimator: Any) -> Scoring:
+    """Read a `scoring` that needs no scorer."""
     scoring, loss = estimator.scoring, estimator.loss
     if scoring is None:
         # Accuracy and R² would undo the choice of another loss, or of weights for the classes.
@@ -31,8 +29,16 @@ def read_scoring(
         return "score" if is_plain and getattr(estimator, "class_weight", None) is None else "loss"
     if scoring == "brier" and not is_classifier(estimator):
         raise InvalidParameterError("scoring='brier' needs a classifier's probabilities.")
-    if scoring in ("loss", "brier"):
-        return scoring
+    return scoring
+
+
+def read_scoring(
+    estimator: Any, model_with: Callable[[Parameters], Any], X: Any, y: Any, sample_weight: Any
+) -> Scoring:
+    """Decide how to score epochs. The validation rows are some or all of those of `X`."""
+    scoring = estimator.scoring
+    if scoring in (None, "loss", "brier"):
+        return own_scoring(estimator)
     scorer = check_scoring(estimator, scoring)
 
     def on_rows(rows: Rows | None) -> Callable[[Parameters], float]:

@@ -33,6 +33,16 @@ class State(TypedDict):
     progress: Progress
 
 
+def new_state(dtype: Any, network: Network, source: dict[str, Any], progress: Progress) -> State:
+    return State(
+        format=FORMAT_VERSION,
+        dtype=dtype.name,
+        network=network,
+        traced_from=source,
+        progress=progress,
+    )
+
+
 def is_fitted_attribute(name: str) -> bool:
     return name == "_state" or (name.endswith("_") and not name.startswith("_"))
 

@@ -8,10 +8,10 @@ from nbmlp.network.initialization import Parameters
 from nbmlp.training.blas import single_threaded_blas
 from nbmlp.training.compiled_objective import CompiledObjective
 from nbmlp.training.flat import Vector
-from nbmlp.training.trainer import Trainer
+from nbmlp.training.local import LocalTrainer
 
 
-class FullBatchTrainer(Trainer):
+class FullBatchTrainer(LocalTrainer):
     """Minimises the objective over all training rows. An iteration counts as an epoch.
 
     Attributes

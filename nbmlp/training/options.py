@@ -55,6 +55,11 @@ class Options:
     warmup_steps: int
     placement: Placement
 
+    @property
+    def rows_per_batch(self) -> int:
+        """The batch size, if there are enough rows."""
+        return 200 if self.batch_size == "auto" else int(self.batch_size)
+
 
 class Progress(TypedDict):
     """All that `partial_fit` and a warm start need to carry on, besides the weights.

@@ -18,6 +18,12 @@ def epoch_rate(options: Options, progress: Progress) -> float:
     return rate
 
 
+def restart_if_rate_changed(progress: Progress, options: Options) -> None:
+    """Begin the adaptive schedule again, if it began from another rate."""
+    if progress["learning_rate_init"] != options.learning_rate_init:
+        progress["learning_rate_init"], progress["n_rate_cuts"] = options.learning_rate_init, 0
+
+
 def step_rates(
     options: Options, progress: Progress, first_epoch: int, fractions: NDArray[np.float64]
 ) -> NDArray[np.float64]:

@@ -2,12 +2,12 @@
 
 from nbmlp.training.hessian_free import HessianFreeTrainer
 from nbmlp.training.lbfgs import LBFGSTrainer
+from nbmlp.training.local import LocalTrainer
 from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.stochastic import StochasticTrainer
-from nbmlp.training.trainer import Trainer
 
 STOCHASTIC_SOLVERS = tuple(OPTIMIZERS)
-FULL_BATCH_TRAINERS: dict[str, type[Trainer]] = {
+FULL_BATCH_TRAINERS: dict[str, type[LocalTrainer]] = {
     "lbfgs": LBFGSTrainer,
     "hessian_free": HessianFreeTrainer,
 }

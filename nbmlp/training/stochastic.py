@@ -1,4 +1,4 @@
-"""The epoch loop of the solvers that take a step for each batch."""
+"""An epoch of the solvers that take a step for each batch."""
 
 import math
 import warnings
@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp.graph.random import COUNTER_LIMIT, SEED, STEP
 from nbmlp.network.initialization import Parameters
 from nbmlp.network.objective import LEARNING_RATE, PER_WEIGHT
 from nbmlp.training import averaging
 from nbmlp.training.averaging import SHARE
+from nbmlp.training.epochs import EpochTrainer
+from nbmlp.training.local import LocalTrainer
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
 from nbmlp.training.options import Progress
 from nbmlp.training.plans import Step, step_plan
-from nbmlp.training.schedules import RATE_CUT, SMALLEST_RATE, epoch_rate, step_rates
+from nbmlp.training.schedules import restart_if_rate_changed, step_rates
 from nbmlp.training.selection import Rows
 from nbmlp.training.shuffling import Shuffler
 from nbmlp.training.stepping import load_steps
-from nbmlp.training.trainer import Trainer
 
 # An epoch goes to the back end in stretches of this many steps, which bounds the memory for their
 # rates, and the time spent on a run that has diverged.
@@ -28,7 +28,7 @@ _STRETCH = 4096
 _WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
 
 
-class StochasticTrainer(Trainer):
+class StochasticTrainer(LocalTrainer, EpochTrainer):
     """Adam or SGD, for up to `max_iter` epochs."""
 
     def _load(self) -> None:
@@ -48,8 +48,7 @@ class StochasticTrainer(Trainer):
         self._moments = [name for name in names if name in used]
         if not progress["moments"].keys() >= set(self._moments):  # another solver came before
             progress["moments"], progress["n_steps"] = {}, 0
-        if progress["learning_rate_init"] != options.learning_rate_init:
-            progress["learning_rate_init"], progress["n_rate_cuts"] = options.learning_rate_init, 0
+        restart_if_rate_changed(progress, options)
         iterates = averaging.iterates(self.parameters, progress) if options.average else {}
         self._moments += iterates
         self._shuffler = Shuffler(progress, self.n_rows, options.replacement)
@@ -58,15 +57,13 @@ class StochasticTrainer(Trainer):
         self.workspace.write(settings | progress["moments"] | iterates)
 
     def _choose_batch_size(self) -> int:
-        if self.options.batch_size == "auto":
-            return min(200, self.n_rows)
-        if int(self.options.batch_size) > self.n_rows:
+        if self.options.batch_size != "auto" and self.options.rows_per_batch > self.n_rows:
             warnings.warn(
                 f"Got `batch_size` less than 1 or larger than sample size. It is going to be "
                 f"clipped to {self.n_rows}.",
                 stacklevel=8,
             )
-        return min(int(self.options.batch_size), self.n_rows)
+        return min(self.options.rows_per_batch, self.n_rows)
 
     def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
         weights = {name: self.workspace.read(name) for name, _ in self.shapes}
@@ -87,23 +84,7 @@ class StochasticTrainer(Trainer):
         if self.has_begun:
             self._shuffler.rewind(self.progress["random_state"])
 
-    def _train(self) -> None:
-        for n_left in reversed(range(self.options.max_iter)):
-            self._tell_epoch_begins()
-            has_converged = self._take_epoch(is_last=n_left == 0)
-            if self._is_told_to_stop() or has_converged:
-                return
-        if self.options.learning_rate == "cosine":  # which plans to end here
-            return
-        warnings.warn(
-            f"Stochastic Optimizer: Maximum iterations ({self.options.max_iter}) reached and the "
-            "optimization hasn't converged yet.",
-            ConvergenceWarning,
-            stacklevel=7,
-        )
-
-    def _take_epoch(self, is_last: bool) -> bool:
-        """Train for one epoch, and tell whether to stop."""
+    def _run_epoch(self, is_last: bool) -> float:
         options, progress = self.options, self.progress
         rows, total, n_rows = self._next_rows(), 0.0, 0
         looks_ahead = options.shuffle and not is_last and len(rows) >= _WORTH_OVERLAPPING
@@ -116,19 +97,7 @@ class StochasticTrainer(Trainer):
             if not math.isfinite(total):
                 break
         progress["n_samples_seen"] += len(rows)
-        progress["n_epochs"] += 1
-        reason = self._end_epoch(total / n_rows)
-        if reason is None:
-            return False
-        if (options.solver, options.learning_rate) != ("sgd", "adaptive"):
-            self.log(f"{reason} Stopping.")
-            return True
-        if (rate := epoch_rate(options, progress)) <= SMALLEST_RATE:
-            self.log(f"{reason} Learning rate too small. Stopping.")
-            return True
-        progress["n_rate_cuts"], progress["n_bad_epochs"] = progress["n_rate_cuts"] + 1, 0
-        self.log(f"{reason} Setting learning rate to {rate / RATE_CUT:f}")
-        return False
+        return total / n_rows
 
     def _next_rows(self) -> Rows:
         order = self._shuffler.next() if self.options.shuffle else np.arange(self.n_rows)
@@ -147,11 +116,14 @@ class StochasticTrainer(Trainer):
             return rows, sums
         return rows[np.repeat(sums > 0, self._batch_size)[: len(rows)]], sums[sums > 0]
 
+    def _rates(self, fractions: NDArray[np.float64]) -> NDArray[np.float64]:
+        return step_rates(self.options, self.progress, self._first_epoch, fractions)
+
     def _per_step(self, weight_sums: NDArray[np.float64], start: int) -> dict[str, Any]:
         """Supply the inputs of the steps that begin at row `start` of the epoch."""
         options, progress, offsets = self.options, self.progress, np.arange(len(weight_sums))
         firsts, steps = start + self._batch_size * offsets, progress["n_steps"] + offsets
-        rates = step_rates(options, progress, self._first_epoch, firsts / self.n_rows)
+        rates = self._rates(firsts / self.n_rows)
         corrected = rates * self._optimizer.corrections(options, (steps + 1).astype(float))
         values = {LEARNING_RATE: rates, RATE: corrected, PER_WEIGHT: 1 / weight_sums}
         if STEP in self._supplied:

@@ -1,4 +1,4 @@
-"""What every solver shares: the workspace, the validation rows, the history and the best epoch."""
+"""What every way of training shares: the history, the watchers and the best epoch."""
 
 import abc
 import contextlib
@@ -10,20 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
-from nbmlp.training.options import Data, Options, Progress
-from nbmlp.training.selection import Rows, is_sparse, reading
+from nbmlp.training.options import Options, Progress
 from nbmlp.training.stopping import judge_loss, judge_validation
-from nbmlp.training.validation import (
-    Scores,
-    SeparateValidator,
-    Validation,
-    Validator,
-    bind_data,
-    split,
-)
+from nbmlp.training.validation import Judge, Scores
 
 _DIVERGED = (
     "Solver produced non-finite parameter weights. The input data may contain large values and "
@@ -62,6 +53,8 @@ class Trainer(abc.ABC):
         The scores of the weights that early stopping keeps, or None, and the epochs they had seen.
     is_interrupted : bool
         Whether Ctrl-C or a watcher's exception ended `run`, and left something to keep.
+    cleanup : ExitStack
+        What is closed when `run` ends.
     has_begun : bool
         Whether the preparations are over, so that an interruption leaves something to keep.
     """
@@ -71,29 +64,23 @@ class Trainer(abc.ABC):
         network: Network,
         parameters: Parameters,
         progress: Progress,
-        data: Data,
         options: Options,
-        validation: Validation,
+        validates: bool,
     ) -> None:
         self.network, self.parameters, self.progress = network, parameters, progress.copy()
-        self.data, self.options, self.is_sparse = data, options, is_sparse(data.X)
-        self.shapes = tuple(network["parameters"].items())
+        self.options, self.validates = options, validates
         self.losses: list[float] = []
-        self.validation, self.validates = (
-            validation,
-            options.early_stopping or bool(validation.data),
-        )
         self.validations: list[Scores] = []
         self.best: Scores | None = None
         self.best_epoch = 0
         self.has_begun = self.is_interrupted = self._is_in_watcher = False
-        self._workspaces = contextlib.ExitStack()
+        self.cleanup = contextlib.ExitStack()
         self._best_state: tuple[Parameters, Parameters, int] | None = None
-        self._validator: Validator | None = None
+        self._validator: Judge | None = None
 
     @abc.abstractmethod
-    def _load(self) -> None:
-        """Load the solver's plan, and write whatever inputs only it knows of."""
+    def _prepare(self) -> None:
+        """Make ready to train, and set `_validator` if there is validation."""
 
     @abc.abstractmethod
     def _train(self) -> None:
@@ -108,7 +95,7 @@ class Trainer(abc.ABC):
 
     def run(self, resuming: bool, watchers: Sequence[Watcher] = ()) -> None:
         """Train. With `resuming`, the starting weights compete for early stopping's best epoch."""
-        self._watchers, self.workspace = watchers, self._open_workspace(self.data)
+        self._watchers = watchers
         try:
             # A value beyond the type's range ends as a divergence, whose error names the remedy.
             with np.errstate(over="ignore", invalid="ignore"), self._surroundings():
@@ -125,6 +112,9 @@ class Trainer(abc.ABC):
             raise
         finally:
             self._close()
+        self._check_result()
+
+    def _check_result(self) -> None:
         if not all(np.isfinite(value).all() for value in self.parameters.values()):
             raise DivergenceError(_DIVERGED)
 
@@ -140,11 +130,6 @@ class Trainer(abc.ABC):
 
     def _read_weights(self) -> Parameters:
         return self._current_state(is_final=True)[0]
-
-    def _open_workspace(self, data: Data) -> Workspace:
-        workspace = self.options.placement.open(data.X.dtype, self.network["sizes"])
-        self._workspaces.callback(workspace.close)
-        return reading(data.X, workspace)
 
     def _surroundings(self) -> contextlib.AbstractContextManager[None]:
         """Set up whatever the solver needs of the process while it runs."""
@@ -170,7 +155,7 @@ class Trainer(abc.ABC):
         return self._best_state or self._current_state(is_final=True)
 
     def _close(self) -> None:
-        self._workspaces.close()
+        self.cleanup.close()
 
     def _keep(self, state: tuple[Parameters, Parameters, int]) -> None:
         self.parameters = state[0]
@@ -178,32 +163,6 @@ class Trainer(abc.ABC):
 
     def _record(self, state: tuple[Parameters, Parameters, int], progress: Progress) -> None:
         _, progress["moments"], progress["n_steps"] = state
-
-    def _prepare(self) -> None:
-        workspace, network, (scoring, separate) = self.workspace, self.network, self.validation
-        self.rows: Rows | None = None  # the training rows, unless they are all of them
-        if separate:
-            second = self._open_workspace(separate)
-            self._validator = SeparateValidator(second, network, separate, scoring)
-        elif self.options.early_stopping:
-            self.rows, held_out = self._split()
-            self._validator = Validator(workspace, network, self.data, held_out, scoring)
-        self.n_rows = len(self.data.y if self.rows is None else self.rows)
-        self._load()
-        bind_data(workspace, self.data)
-        workspace.write(network["values"] | self.parameters)
-        self.parameters = {}  # the workspace has them, and fresh memory is slow to touch
-
-    def _split(self) -> tuple[Rows, Rows]:
-        random_state = self.progress["random_state"]
-        if self.progress["split"] is None:
-            self.progress["split"] = random_state.get_state(legacy=False)
-        else:  # replay the first draw, so that no row that was trained on is held out
-            random_state = copy.deepcopy(random_state)
-            random_state.set_state(self.progress["split"])
-        return split(
-            self.data, self.network["task"], self.options.validation_fraction, random_state
-        )
 
     def _end_epoch(self, loss: float) -> str | None:
         """Record and judge an epoch. If the patience has run out, return a sentence saying so."""
@@ -230,7 +189,7 @@ class Trainer(abc.ABC):
             f"{options.n_iter_no_change:d} consecutive epochs."
         )
 
-    def _validate(self, validator: Validator, loss: float) -> None:
+    def _validate(self, validator: Judge, loss: float) -> None:
         is_finite = math.isfinite(loss)
         scores = validator(self._read_weights) if is_finite else Scores(math.nan, math.nan)
         self.validations.append(scores)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +95,14 @@ class Scores(NamedTuple):
     loss: float
 
 
+class Judge(Protocol):
+    """What a trainer needs of a `Validator`."""
+
+    baseline: float
+
+    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores: ...
+
+
 class Validator:
     """Scores the weights that a workspace holds, on some or all rows of its tables.
 
@@ -102,6 +110,8 @@ class Validator:
     ----------
     baseline : float
         If the score is accuracy, that of guessing the commonest class; otherwise minus infinity.
+    decisions : ndarray
+        What the last call predicted.
     """
 
     def __init__(
@@ -137,7 +147,9 @@ class Validator:
         return float(weights.sum(dtype=float) / self._total)
 
     def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
-        decisions = np.empty_like(self._y[:, :1] if self._scoring == "brier" else self._y)
+        self.decisions = decisions = np.empty_like(
+            self._y[:, :1] if self._scoring == "brier" else self._y
+        )
         self._forward(self._rows, decisions)
         loss = self._forward.routine.take_tally() / self._total
         if not (np.isfinite(decisions).all() and math.isfinite(loss)):

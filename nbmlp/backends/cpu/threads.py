@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 
 import joblib
@@ -21,11 +22,22 @@ def usable_cores() -> int:
     return min([_cpu_count(), *(int(n) for n in firsts if n.isdecimal() and int(n) > 0)])
 
 
+def worker_threads() -> int | None:
+    """Count the threads of the Dask worker that runs this task, if one does."""
+    if (module := sys.modules.get("distributed.worker")) is None:
+        return None
+    try:
+        return int(module.get_worker().state.nthreads)
+    except ValueError:
+        return None
+
+
 def thread_limit(n_jobs: int | None) -> int:
     """Read `n_jobs`: None and -1 are the usable cores, -2 is one fewer, and so on."""
+    most = min(worker_threads() or _cpu_count(), _cpu_count())
     if n_jobs is not None and n_jobs > 0:
-        return min(int(n_jobs), _cpu_count())
-    return max(1, usable_cores() + 1 + int(n_jobs or -1))
+        return min(int(n_jobs), most)
+    return max(1, min(usable_cores(), most) + 1 + int(n_jobs or -1))
 
 
 def share_of_cores(user: object, n_cores: int) -> int:

@@ -1,0 +1,133 @@
+"""What a replica does in a round, and how the replicas' results are averaged."""
+
+import dataclasses
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.backends.cpu.threads import worker_threads
+from nbmlp.dask.cluster import Parcel
+from nbmlp.graph.random import COUNTER_LIMIT
+from nbmlp.network.description import Network
+from nbmlp.network.initialization import Parameters
+from nbmlp.training.options import Data, Options, Progress
+from nbmlp.training.prediction import load_scalars
+from nbmlp.training.stochastic import StochasticTrainer
+from nbmlp.training.validation import Validation
+
+
+class Setup(NamedTuple):
+    """What stays the same throughout a fit.
+
+    Attributes
+    ----------
+    parts : dict
+        What the network was traced from. Unpickling it defines any `elementwise` functions.
+    n_sharing : int
+        The replicas that divide a worker's threads.
+    first_epoch, n_turns : int
+        The epochs before this fit, and each replica's shards.
+    boost : float
+        The factor for the replicas' learning rate.
+    """
+
+    network: Network
+    options: Options
+    parts: dict[str, Any]
+    n_sharing: int
+    first_epoch: int
+    n_turns: int
+    boost: float
+
+    def on_worker(self) -> Options:
+        """Make ready to run the network, on this task's share of the worker's threads."""
+        load_scalars(self.network)
+        placement = self.options.placement
+        n_jobs = placement.n_jobs or max(1, (worker_threads() or 1) // self.n_sharing)
+        return dataclasses.replace(self.options, placement=placement._replace(n_jobs=n_jobs))
+
+
+class Outcome(NamedTuple):
+    """The mean result of some replicas. The arrays count by `weight`, and the loss by rows."""
+
+    weights: Parameters
+    moments: Parameters
+    n_steps: int
+    weight: float
+    n_rows: int
+    total_loss: float
+
+
+def train(
+    setup: Parcel[Setup],
+    start: Parcel[tuple[Parameters, Progress]],
+    before: Outcome | None,
+    data: Data,
+    weight: float,
+    place: tuple[int, int],
+) -> Outcome:
+    """Take a pass over one shard, whose `place` is its replica and its turn.
+
+    It carries on from the round's `start`, or from the replica's shards `before` it in the round.
+    The result depends on the arguments alone, so Dask may run this again on any worker.
+    """
+    weights, progress = start.open()
+    before = before or Outcome(weights, progress["moments"], progress["n_steps"], 0.0, 0, 0.0)
+    entropy = [progress["seed"], progress["n_epochs"], *place]
+    progress["random_state"] = generator = np.random.RandomState(np.random.PCG64(entropy))
+    progress["seed"] = int(generator.randint(COUNTER_LIMIT))
+    progress["moments"], progress["n_steps"] = before.moments, before.n_steps
+    trainer = _Replica(setup.open(), before.weights, progress, data, place[1])
+    trainer.run(resuming=True)
+    return Outcome(
+        trainer.parameters,
+        trainer.progress["moments"],
+        trainer.progress["n_steps"],
+        before.weight + weight,
+        before.n_rows + len(data.y),
+        before.total_loss + len(data.y) * trainer.losses[0],
+    )
+
+
+def average(*outcomes: Outcome) -> Outcome:
+    """Merge outcomes, each by its weight."""
+    total = sum(outcome.weight for outcome in outcomes)
+
+    def mean(arrays: list[Parameters]) -> Parameters:
+        pairs = [(a, outcome.weight / total) for a, outcome in zip(arrays, outcomes, strict=True)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return {k: cast(Any, sum(share * a[k] for a, share in pairs)) for k in arrays[0]}
+
+    return Outcome(
+        mean([outcome.weights for outcome in outcomes]),
+        mean([outcome.moments for outcome in outcomes]),
+        max(outcome.n_steps for outcome in outcomes),
+        total,
+        sum(outcome.n_rows for outcome in outcomes),
+        sum(outcome.total_loss for outcome in outcomes),
+    )
+
+
+class _Replica(StochasticTrainer):
+    """One pass, as a part of the whole fit's epoch. The client judges the result."""
+
+    def __init__(
+        self, setup: Setup, weights: Parameters, progress: Progress, data: Data, turn: int
+    ) -> None:
+        options = dataclasses.replace(setup.on_worker(), early_stopping=False)
+        super().__init__(setup.network, weights, progress, data, options, Validation())
+        self._setup, self._turn = setup, turn
+
+    def _choose_batch_size(self) -> int:
+        return min(self.options.rows_per_batch, self.n_rows)
+
+    def _rates(self, fractions: NDArray[np.float64]) -> NDArray[np.float64]:
+        self._first_epoch = self._setup.first_epoch
+        return self._setup.boost * super()._rates((self._turn + fractions) / self._setup.n_turns)
+
+    def _train(self) -> None:
+        self.losses.append(self._run_epoch(is_last=True))
+
+    def _check_result(self) -> None:
+        """Leave a divergence to the client, where early stopping may have a better epoch."""

@@ -1,0 +1,105 @@
+"""The client's side of training: rounds of replicas, with momentum on their average."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from nbmlp.dask import replicas
+from nbmlp.dask.cluster import Cluster
+from nbmlp.dask.replicas import Outcome, Setup
+from nbmlp.dask.scoring import ClusterValidator
+from nbmlp.dask.shards import MOST_STEPS, Shard
+from nbmlp.network.initialization import Parameters
+from nbmlp.training.epochs import EpochTrainer
+from nbmlp.training.options import Progress
+from nbmlp.training.schedules import restart_if_rate_changed
+from nbmlp.training.validation import Scoring
+
+_MOST_BOOST = 2.0
+
+
+def rate_boost(solver: str, n_replicas: int) -> float:
+    """Choose the factor for the replicas' learning rate.
+
+    Each sees only its share of the rows, so their average moves `n_replicas` times too slowly.
+    Nesterov's momentum makes up for that, but takes as many rounds to build up. Averaging also
+    lowers the noise, so Adam, whose steps are bounded, can make up for a part at once.
+    """
+    return min(math.sqrt(n_replicas), _MOST_BOOST) if solver == "adam" else 1.0
+
+
+class ClusterTrainer(EpochTrainer):
+    """Trains on shards that lie on a cluster.
+
+    The whole state between rounds is here, so a lost worker costs only its shards and one round.
+
+    Parameters
+    ----------
+    shards, held_out : list
+        The training shards, and any validation shards.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        setup: Setup,
+        parameters: Parameters,
+        progress: Progress,
+        shards: list[Shard],
+        held_out: list[Shard],
+        scoring: Scoring,
+    ) -> None:
+        super().__init__(setup.network, parameters, progress, setup.options, bool(held_out))
+        self._cluster, self._rounds = cluster, _in_rounds(shards, setup)
+        self._setup, self._boost = cluster.share(setup), setup.boost
+        self._validator = (
+            ClusterValidator(cluster, self._setup, held_out, scoring) if held_out else None
+        )
+        self._state = parameters, progress["moments"], progress["n_steps"]
+        self._ahead = parameters  # where the replicas begin the next round
+
+    def _prepare(self) -> None:
+        restart_if_rate_changed(self.progress, self.options)
+
+    def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
+        weights, moments, n_steps = self._state
+        return {name: np.array(value) for name, value in weights.items()}, moments, n_steps
+
+    def _run_epoch(self, is_last: bool) -> float:
+        total, n_rows = 0.0, 0
+        for shards in self._rounds:
+            outcome = self._run_round(shards)
+            total, n_rows = total + outcome.total_loss, n_rows + outcome.n_rows
+            if not math.isfinite(total):
+                break
+        self.progress["n_samples_seen"] += n_rows
+        return total / n_rows
+
+    def _run_round(self, shards: list[Shard]) -> Outcome:
+        cluster, (previous, moments, n_steps) = self._cluster, self._state
+        progress = self.progress | {"moments": moments, "n_steps": n_steps, "order": None}
+        start = cluster.broadcast((self._ahead, progress | {"random_state": None}))
+        cluster.replace_lost_workers()
+        latest: dict[int, Any] = {}
+        for data, replica, turn, _, weight in shards:
+            arguments = self._setup, start, latest.get(replica), data, weight, (replica, turn)
+            latest[replica] = cluster.submit(replicas.train, *arguments, replica=replica)
+        outcome = cluster.reduce(replicas.average, [latest[r] for r in sorted(latest)])
+        momentum = max(0.0, 1 - self._boost / len(latest))
+        with np.errstate(over="ignore", invalid="ignore"):
+            ahead = {k: w + momentum * (w - previous[k]) for k, w in outcome.weights.items()}
+        self._ahead, self._state = ahead, (outcome.weights, outcome.moments, outcome.n_steps)
+        self.progress["n_steps"] = outcome.n_steps
+        return outcome
+
+
+def _in_rounds(shards: list[Shard], setup: Setup) -> list[list[Shard]]:
+    """Cut an epoch into as few rounds as `MOST_STEPS` allows, without the shards of no weight."""
+    n_steps = max(shard.n_rows for shard in shards) / setup.options.rows_per_batch * setup.n_turns
+    n_rounds, rounds = math.ceil(n_steps / MOST_STEPS), defaultdict(list)
+    for shard in sorted(shards, key=lambda shard: shard.turn):
+        if shard.weight:
+            rounds[shard.turn * n_rounds // setup.n_turns].append(shard)
+    return list(rounds.values())
