@@ -5,14 +5,17 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 
 from tqdm import tqdm
 
 from benchmarks import startup
+from benchmarks.cases import run as cases
 from benchmarks.peers import PEERS
 from benchmarks.report import Report
 from benchmarks.shapes import GPU_PRECISIONS, SHAPES, parse_shape, standard_shapes
 from nbmlp import DeviceError
+from nbmlp.backends.cpu.target import host
 from nbmlp.backends.placement import PRECISIONS
 from nbmlp.benchmark import options
 from nbmlp.benchmark.contestants import CONTESTANTS
@@ -44,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _measure_fits(report, jobs, contestants, arguments.device)
         if arguments.startup and report.gpu is None:
             _measure_startup(report)
+        if report.gpu is None:
+            _measure_cases(report, arguments)
     except KeyboardInterrupt:
         return 130
     print(report.to_text(), end="\n\n")
@@ -64,6 +69,19 @@ def _make_parser() -> argparse.ArgumentParser:
         metavar="SHAPE",
         help=f"any of {', '.join(SHAPES)} and, on a GPU, large (default: all), "
         "or LAYERS[:BATCH] such as 54,256,7:128",
+    )
+    parser.add_argument(
+        "--cases",
+        nargs="*",
+        choices=(*cases.GROUPS, "peak"),
+        help="other work to time on the CPU (default: all, or none if --shapes is given)",
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=Path(),
+        metavar="FOLDER",
+        help="where newsgroups20.csv.gz is, and fashion-mnist/ unless Debian's package has it",
     )
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: all for the device")
     parser.add_argument(
@@ -166,6 +184,29 @@ def _measure_startup(report: Report) -> None:
             report.startup = startup.time_startup(report.threads, report.repeats, progress.update)
         except ContestantError as error:
             report.failures.append(f"start-up failed for {error}")
+
+
+def _measure_cases(report: Report, arguments: argparse.Namespace) -> None:
+    default = (*cases.GROUPS, "peak") if arguments.shapes is None else ()
+    groups = default if arguments.cases is None else arguments.cases
+    has_avx2 = "+avx2" in host().features.split(",")
+    chosen = [
+        case
+        for case in cases.list_cases(arguments.data)
+        if case.group in groups and (case.group != "avx2" or has_avx2)
+    ]
+    n_skipped, lists = len(report.skipped), (report.skipped, report.failures)
+    with tqdm(chosen, unit="case", leave=False) as bar:
+        report.cases = cases.time_cases(bar, report.threads, report.repeats, *lists)
+    for skipped in report.skipped[n_skipped:]:
+        print(f"Skipping {skipped}")
+    if "peak" in groups:
+        from benchmarks.cases import peak
+
+        report.peak_rate = peak.peak_rate(report.threads)
+        for name, race in report.races.get("float32", {}).items():
+            rate = peak.multiply_adds(race.job.shape) * 1e6 / median(race.step_times("nbmlp"))
+            report.peak_shares[name] = rate / report.peak_rate
 
 
 def _save(report: Report, folder: Path) -> None:

@@ -19,7 +19,7 @@ _PACKAGES: tuple[str, ...] = (
     "scikit-learn",
     "numba-cuda",
 )
-_PACKAGES += "catboost", "pytabkit"
+_PACKAGES += "catboost", "pytabkit", "onnxruntime"
 
 
 def describe_run(threads: int) -> dict[str, object]:

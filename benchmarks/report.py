@@ -5,6 +5,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 
 from benchmarks import startup
+from benchmarks.cases.run import Times, format_cases
 from benchmarks.machine import describe_run
 from benchmarks.shapes import GPU_AVERAGED
 from nbmlp.benchmark.table import format_method, format_race, format_spread, format_table
@@ -28,6 +29,10 @@ class Report:
         ``races[dtype][shape]`` is a `Race` that has times.
     startup : dict of str to list of float
         The seconds of each start-up case, if they were measured.
+    cases : dict
+        The seconds of a unit of each other kind of work, by library.
+    peak_rate, peak_shares
+        The cores' float32 multiply-adds a second, and the share of that which each fit reaches.
     skipped, failures : list of str
         One line for each peer that could not take part, and for each failure.
     """
@@ -38,6 +43,9 @@ class Report:
     timed_once: list[str] = field(default_factory=list)
     races: dict[str, dict[str, Race]] = field(default_factory=dict)
     startup: dict[str, list[float]] = field(default_factory=dict)
+    cases: Times = field(default_factory=dict)
+    peak_rate: float | None = None
+    peak_shares: dict[str, float] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
@@ -85,6 +93,12 @@ class Report:
         sections += [self._format_summary(dtype) for dtype in self.races if self.ratios(dtype)]
         if self.startup:
             sections.append(self._format_startup())
+        if self.cases:
+            sections.append(format_cases(self.cases))
+        if self.peak_rate and self.peak_shares:
+            rows = [[name, f"{share:.0%}"] for name, share in self.peak_shares.items()]
+            title = f"The peak is {2e-9 * self.peak_rate:.0f} GFLOP/s in float32. Fits reach"
+            sections.append(f"{title}\n{format_table(rows)}")
         return "\n\n".join(sections)
 
     def to_json(self) -> str:
@@ -98,6 +112,9 @@ class Report:
             },
             "geometric_means": {dtype: self.geometric_means(dtype) for dtype in self.races},
             "startup_seconds": self.startup,
+            "case_seconds": self.cases,
+            "peak_multiply_adds_per_second": self.peak_rate,
+            "peak_shares": self.peak_shares,
             "skipped": self.skipped,
             "failures": self.failures,
         }

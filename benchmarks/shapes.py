@@ -18,6 +18,18 @@ SHAPES = {
     "wide": Shape((784, 1024, 1024, 10), batch_size=512, steps_per_epoch=10, epochs=3),
 }
 
+# Each goes to an extreme in one direction.
+UNUSUAL_SHAPES = {
+    "batches of 1": Shape((54, 100, 7), batch_size=1, steps_per_epoch=2000, epochs=3),
+    "batches of 8": Shape((54, 100, 7), batch_size=8, steps_per_epoch=2000, epochs=3),
+    "batches of 4,096": Shape((54, 100, 7), batch_size=4096, steps_per_epoch=20, epochs=5),
+    "one feature": Shape((1, 100, 2), batch_size=200, steps_per_epoch=200, epochs=10),
+    "5,000 features": Shape((5000, 100, 7), batch_size=200, steps_per_epoch=20, epochs=5),
+    "1,000 classes": Shape((54, 100, 1000), batch_size=200, steps_per_epoch=50, epochs=5),
+    "ten layers": Shape((54, *[100] * 10, 7), batch_size=200, steps_per_epoch=50, epochs=5),
+    "a layer of 4,096": Shape((54, 4096, 7), batch_size=200, steps_per_epoch=25, epochs=4),
+}
+
 # A GPU's fit is long, so that the transfers, which are timed too, weigh as they do in practice.
 GPU_STEPS = 10_000
 

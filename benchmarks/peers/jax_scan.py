@@ -53,6 +53,22 @@ def fit_together(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
         return [float(loss.mean()) for loss in losses]
 
 
+def fit_until(
+    job: Job, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray, accuracy: float
+) -> None:
+    """Compile afresh, and train until the test accuracy is reached."""
+    jax.clear_caches()
+    with jax.default_device(_find_device(job)):
+        prepared = prepare(job, X, y)
+        features, labels, layers, test = jax.device_put((*prepared[:3], X_test))
+        state, logits = (layers, _OPTIMIZER.init(layers)), jax.jit(_logits)
+        for batches in prepared.epochs:
+            state, _ = _train_epoch(state, features, labels, batches)
+            if (np.argmax(logits(state[0], test), axis=1) == y_test).mean() >= accuracy:
+                return
+    raise RuntimeError(f"it did not reach an accuracy of {accuracy}")
+
+
 def _find_device(job: Job) -> jax.Device:
     if job.gpu is None:
         jax.config.update("jax_platforms", "cpu")
@@ -80,12 +96,15 @@ def _train_epoch(
 _train_epoch_of_each = jax.jit(jax.vmap(_train_epoch, (0, None, None, 0)), donate_argnums=0)
 
 
-def _batch_loss(layers: Layers, features: jax.Array, labels: jax.Array) -> jax.Array:
-    hidden, squares = features, 0.0
+def _logits(layers: Layers, hidden: jax.Array) -> jax.Array:
     for weights, bias in layers:
         logits = hidden @ weights + bias
         hidden = jax.nn.relu(logits)
-        squares += jnp.square(weights).sum()
+    return logits
+
+
+def _batch_loss(layers: Layers, features: jax.Array, labels: jax.Array) -> jax.Array:
+    logits, squares = _logits(layers, features), sum(jnp.square(W).sum() for W, _ in layers)
     if logits.shape[1] == 1:
         row_losses = optax.sigmoid_binary_cross_entropy(logits[:, 0], labels)
     else:

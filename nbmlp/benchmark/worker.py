@@ -7,6 +7,7 @@ import pkgutil
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from nbmlp.backends.interface import DeviceError
@@ -26,6 +27,7 @@ _THREAD_LIMITS = (
 BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 # Contestants share the GPU, and JAX would otherwise take most of its memory when it starts.
 _SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_EXIT_SECONDS = 3
 
 
 class ContestantError(Exception):
@@ -73,11 +75,14 @@ class Worker:
         The ``"module:function"`` that does the fitting.
     threads : int
         The most threads that the contestant may compute on.
+    variables : mapping
+        More variables for its environment.
     """
 
-    def __init__(self, contestant: str, threads: int) -> None:
+    def __init__(self, contestant: str, threads: int, variables: Mapping[str, str] = {}) -> None:
+        self._variables = variables
         self._contestant = contestant
-        self._threads = threads
+        self._threads, self._is_idle = threads, False
         self._process: subprocess.Popen[bytes] | None = None
 
     def fit(self, job: Job) -> Fit:
@@ -90,10 +95,12 @@ class Worker:
 
     def _request(self, function: str, *arguments: Any) -> Any:
         if self._process is None:
-            self._process = run_python(f"from {__name__} import serve; serve()", self._threads)
+            code = f"from {__name__} import serve; serve()"
+            self._process = run_python(code, self._threads, **self._variables)
         process = self._process
         assert process.stdin is not None
         assert process.stdout is not None
+        self._is_idle = False
         try:
             pickle.dump((function, arguments), process.stdin)
             process.stdin.flush()
@@ -103,13 +110,17 @@ class Worker:
         if isinstance(reply, ContestantError):
             self.close()
             raise reply
+        self._is_idle = True
         return reply
 
     def close(self) -> None:
         """End the process, even in the middle of a fit."""
         if self._process is not None:
-            with contextlib.suppress(BrokenPipeError), self._process:
-                self._process.kill()
+            with contextlib.suppress(BrokenPipeError), self._process as process:
+                if self._is_idle:  # so that it ends any processes of its own
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.communicate(timeout=_EXIT_SECONDS)
+                process.kill()
             self._process = None
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlp.estimators import inputs, parameters, weights
+from nbmlp.estimators import inputs, parameters, shortcuts, weights
 from nbmlp.estimators.class_weights import weigh
 from nbmlp.estimators.design import (
     bind_activations,
@@ -79,6 +79,13 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     def _encode_validation(self, y: Any, dtype: Any, network: Network) -> NDArray[Any]:
         """Encode further targets as those of training were."""
         return self._encode(y, dtype, network)[2]
+
+    @abc.abstractmethod
+    def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
+        """Make ``encode(attributes, y, classes, out)`` for more such targets, if that is easy.
+
+        It does what `_encode` would, or raises a LookupError or ValueError.
+        """
 
     def _class_factors(self, task: Task, data: Data) -> NDArray[Any] | None:
         """Give the factor for the weights of each class's rows, if there is one."""
@@ -346,6 +353,13 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         self._state["progress"].update({"moments": {}, "n_steps": 0, "order": None})
 
     # ---- Prediction
+
+    def _output(self, X: Any, output: str) -> NDArray[Any]:
+        """Compute one of the network's outputs, by a shortcut if there is one."""
+        if (result := shortcuts.predict(self, X, output)) is None:
+            (result,) = self._run(X, output)
+            shortcuts.note_prediction(self, X, output)
+        return result
 
     def _run(self, X: Any, *outputs: str) -> list[NDArray[Any]]:
         """Check `X`, and compute some of the network's outputs for it."""

@@ -1,6 +1,6 @@
 """The classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,9 +9,8 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from nbmlp.estimators import class_weights, labels, parameters
+from nbmlp.estimators import class_weights, labels, parameters, shortcuts
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.network.description import Network, Task
@@ -125,12 +124,29 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
+        if sample_weight is None and shortcuts.partial_fit(self, X, y, classes):
+            return self
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' cannot be used with partial_fit, which sees only some of "
                 "the rows. Give a dict, such as one from sklearn.utils.compute_class_weight."
             )
-        return self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
+        self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
+        if sample_weight is None:
+            shortcuts.note_partial_fit(self, X, y)
+        return self
+
+    def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
+        known, kind = self.classes_.tolist(), y.dtype.kind
+        numbers = {label: float(number) for number, label in enumerate(known)}
+
+        def encode(attributes: dict[str, Any], y: Any, classes: Any, out: NDArray[Any]) -> None:
+            is_same = classes is None or np.asarray(classes).tolist() == known
+            if not is_same or y.dtype.kind != kind or attributes["classes_"].tolist() != known:
+                raise LookupError
+            out[:, 0] = list(map(numbers.__getitem__, y.tolist()))
+
+        return encode if y.ndim == 1 and self.class_weight is None else None
 
     def _encode(
         self,
@@ -210,7 +226,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples,) or (n_samples, n_labels)
             The labels. A model that was fitted to a sparse multilabel y returns a sparse matrix.
         """
-        decisions = self._run(X, "decision")[0].astype(int)
+        decisions = self._output(X, "decision").astype(int)
         if self._state["network"]["task"] != "multilabel":
             return self.classes_.take(decisions[:, 0], mode="clip")  # one class has no rival
         return sparse.csr_matrix(decisions) if self._sparse_labels else decisions
@@ -228,10 +244,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of `classes_`.
         """
-        (p,) = self._run(X, "prediction")
-        if self._state["network"]["task"] != "binary":
-            return p
-        return np.hstack([1 - p, p]) if len(self.classes_) == 2 else np.ones_like(p)
+        return self._per_class(X, "prediction", "both_probabilities", certainty=1)
 
     def predict_log_proba(self, X: Any) -> NDArray[Any]:
         """Compute the logarithm of `predict_proba` from the logits, so that it stays finite.
@@ -246,8 +259,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples, n_classes)
             Log-probabilities, in the order of `classes_`.
         """
-        check_is_fitted(self)
-        if self._state["network"]["task"] != "binary":
-            return self._run(X, "log_probability")[0]
-        both = self._run(X, "log_complement", "log_probability")
-        return np.hstack(both) if len(self.classes_) == 2 else np.zeros_like(both[0])
+        return self._per_class(X, "log_probability", "both_logarithms", certainty=0)
+
+    def _per_class(self, X: Any, output: str, pair: str, certainty: float) -> NDArray[Any]:
+        state = self.__dict__.get("_state")
+        if state is None or state["network"]["task"] != "binary":
+            return self._output(X, output)
+        both = self._output(X, pair)
+        return both if len(self.classes_) == 2 else np.full_like(both[:, :1], certainty)

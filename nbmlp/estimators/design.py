@@ -32,19 +32,19 @@ Source = dict[str, Any]
 
 def read_source(estimator: Any, is_sparse: bool) -> Source:
     """Copy all that the network's design depends on."""
-    source = {name: _snapshot(getattr(estimator, name)) for name in (*_TRACED, *_SHORTHANDS)}
+    source = {name: snapshot(getattr(estimator, name)) for name in (*_TRACED, *_SHORTHANDS)}
     solver = None if estimator.solver in STOCHASTIC_SOLVERS else estimator.solver
     if estimator.input_scale_rate:  # saved models that lack this entry need no tracing again
         source["input_scale_rate"] = float(estimator.input_scale_rate)
     return source | {"full_batch_solver": solver, "is_sparse": is_sparse}
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """Copy the containers in a parameter, which users may edit in place."""
     if isinstance(value, Mapping):
-        return {key: _snapshot(item) for key, item in value.items()}
+        return {key: snapshot(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_snapshot, value))
+        return type(value)(map(snapshot, value))
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

@@ -87,8 +87,8 @@ def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
 
 
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:
-    """Return a checked X. One on a GPU will be read as `dtype`."""
-    if _is_small_and_plain(estimator, X):
+    """Return X, checked but for its finiteness. One on a GPU will be read as `dtype`."""
+    if _is_plain(estimator, X):
         return X
     if tables.is_mapped(X):
         X = _validate(estimator, X, reset=False, ensure_all_finite=False)
@@ -101,13 +101,12 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
     return device_input.checked(resident, dtype, placement)
 
 
-def _is_small_and_plain(estimator: Any, X: Any) -> bool:
-    """Recognise an array that scikit-learn would take longer to check than to predict from."""
+def _is_plain(estimator: Any, X: Any) -> bool:
+    """Recognise an array of which nothing is left to check but its values, as the kernels do."""
     return (
         type(X) is np.ndarray
         and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
-        and 0 < X.size < 2**16
+        and X.size > 0
         and X.dtype in (np.float32, np.float64)
         and not hasattr(estimator, "feature_names_in_")
-        and bool(np.isfinite(X).all())
     )

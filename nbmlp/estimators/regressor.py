@@ -1,6 +1,6 @@
 """The regressor."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.metaestimators import available_if
 
-from nbmlp.estimators import parameters
+from nbmlp.estimators import parameters, shortcuts
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.predictive import Predictive
@@ -137,7 +137,27 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        return self._fit(X, y, sample_weight, incremental=True)
+        if sample_weight is None and shortcuts.partial_fit(self, X, y):
+            return self
+        self._fit(X, y, sample_weight, incremental=True)
+        if sample_weight is None:
+            shortcuts.note_partial_fit(self, X, y)
+        return self
+
+    def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
+        is_scaled = self._scaling() is not None
+
+        def encode(attributes: dict[str, Any], y: Any, classes: None, out: NDArray[Any]) -> None:
+            if y.dtype.kind not in "iuf":
+                raise LookupError
+            y = y.reshape(out.shape)
+            with np.errstate(over="ignore", invalid="ignore"):  # the kernel then declines
+                if is_scaled:
+                    y = Scaling(attributes["target_offset_"], attributes["target_scale_"]).apply(y)
+                out[...] = y
+
+        takes_any = is_available(Loss, self.loss) and not bind(Loss, self.loss).part.valid_targets
+        return encode if takes_any and y.shape[1:] != (1,) else None  # a column is warned of
 
     def _as_columns(self, y: Any) -> NDArray[Any]:
         # The first check lets through strings, and a None that then became NaN.
@@ -216,7 +236,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
                 raise ValueError("Ask predict for either quantiles or return_std, not both.")
             return _like_y(self._predictive(*self._run(X, "raw")).quantiles(quantiles))
         if not return_std:
-            return self._in_units_of_y(*self._run(X, "prediction"))
+            return self._in_units_of_y(self._output(X, "prediction"))
         prediction, raw = self._run(X, "prediction", "raw")
         return self._in_units_of_y(prediction), _like_y(self._predictive(raw).std())
 

@@ -11,29 +11,38 @@ from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters, initial_settings, shape_of
 from nbmlp.network.layers import PROJECTION
 
-_ATTRIBUTES = {"coef": "coefs_", "intercept": "intercepts_"}
+ATTRIBUTES = {"coef": "coefs_", "intercept": "intercepts_"}
 _MATRICES = "coef", PROJECTION
+
+
+def groups(network: Network) -> dict[str, list[str]]:
+    """List the names of the parameters in each attribute, or entry of ``learned_params_``."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name in network["parameters"]:
+        names[name.rpartition("/")[0]].append(name)
+    return names
+
+
+def attribute_shape(network: Network, name: str) -> tuple[int, ...]:
+    return shape_of(network, name)[name.rpartition("/")[0] not in _MATRICES :]
 
 
 def to_attributes(parameters: Parameters) -> dict[str, Any]:
     """Make ``coefs_``, ``intercepts_`` and ``learned_params_``."""
-    groups: dict[str, list[NDArray[Any]]] = defaultdict(list)
+    lists: dict[str, list[NDArray[Any]]] = defaultdict(list)
     for name, value in sorted(parameters.items(), key=lambda item: int(item[0].rpartition("/")[2])):
         group = name.rpartition("/")[0]
-        groups[group].append(value if group in _MATRICES else value[0])
-    layers = {attribute: groups.pop(group) for group, attribute in _ATTRIBUTES.items()}
-    return layers | {"learned_params_": dict(groups)}
+        lists[group].append(value if group in _MATRICES else value[0])
+    layers = {attribute: lists.pop(group) for group, attribute in ATTRIBUTES.items()}
+    return layers | {"learned_params_": dict(lists)}
 
 
 def from_attributes(attributes: Mapping[str, Any], network: Network, dtype: Any) -> Parameters:
     """Read those attributes back, checking every array, since users may have replaced it."""
-    names: dict[str, list[str]] = defaultdict(list)
-    for name in network["parameters"]:
-        names[name.rpartition("/")[0]].append(name)
     parameters, learned = {}, attributes.get("learned_params_")
-    for group, members in names.items():
-        label = _ATTRIBUTES.get(group, f"learned_params_[{group!r}]")
-        if group in _ATTRIBUTES:
+    for group, members in groups(network).items():
+        label = ATTRIBUTES.get(group, f"learned_params_[{group!r}]")
+        if group in ATTRIBUTES:
             arrays = attributes.get(label)
         else:
             arrays = learned.get(group) if isinstance(learned, Mapping) else None
@@ -44,9 +53,8 @@ def from_attributes(attributes: Mapping[str, Any], network: Network, dtype: Any)
                 f"{label} must be a list of {len(members)} arrays, one for each layer."
             )
         for i, (name, array) in enumerate(zip(members, arrays, strict=True)):
-            shape = shape_of(network, name)
-            expected = shape if group in _MATRICES else shape[1:]
-            parameters[name] = _checked(array, expected, dtype, f"{label}[{i}]").reshape(shape)
+            array = _checked(array, attribute_shape(network, name), dtype, f"{label}[{i}]")
+            parameters[name] = array.reshape(shape_of(network, name))
     return parameters
 
 

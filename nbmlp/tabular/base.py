@@ -183,7 +183,12 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         check_is_fitted(self, "estimators_")
         table = Table(X)
         columns = table.matching(self._fields, self._by_name, type(self).__name__)
-        members = [m._view(device=self.device, n_jobs=self.n_jobs) for m in self.estimators_]
+        members = [
+            m
+            if (m.device, m.n_jobs) == (self.device, self.n_jobs)
+            else m._view(device=self.device, n_jobs=self.n_jobs)
+            for m in self.estimators_
+        ]
         means = []
         for start in range(0, table.n_rows, _AT_ONCE):
             features = self.preprocessor_.transform(_take(columns, slice(start, start + _AT_ONCE)))

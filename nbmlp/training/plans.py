@@ -115,22 +115,29 @@ def update_plan(step: Step) -> Plan:
 
 
 @_remember
-def output_plan(frozen: Frozen, task: Task, output: str, sparse: bool, with_loss: bool) -> Plan:
-    """Plan writing to the table ``result``, and perhaps tallying the loss.
+def output_plan(frozen: Frozen, task: Task, output: str, sparse: bool, tally: str | None) -> Plan:
+    """Plan writing to the table ``result``.
 
-    `output` is one of `OUTPUTS`, ``brier``, ``raw``, or ``layer/i``.
+    `output` is one of `OUTPUTS` or `PAIRS`, ``brier``, ``raw``, or ``layer/i``. The `tally` is the
+    ``loss``, or for the ``input`` a number that is 0 only if X is finite.
     """
     graph = Graph()
     nodes = graph.thaw(frozen)
     linked = Symbol(graph, nodes["prediction"]) if "prediction" in nodes else None
-    raw = Symbol(graph, nodes["raw"])
+    arguments = task, Symbol(graph, nodes["raw"]), linked
     if output == "brier":
-        p = _prediction(task, raw, linked)
+        p = _prediction(*arguments)
         y = Symbol(graph, targets_of(graph, task, p.node.shape[1]))
         result = np.sum((p - y) ** 2, axis=1, keepdims=True).node
+    elif output in PAIRS:
+        no, yes = (graph.fold("sum", side(*arguments).node, 1) for side in PAIRS[output])
+        result = graph.apply("where", graph.index(PAIR, 1), yes, no)
     else:
-        result = OUTPUTS[output](task, raw, linked).node if output in OUTPUTS else nodes[output]
-    tallies = [nodes["loss"]] * with_loss
+        result = OUTPUTS[output](*arguments).node if output in OUTPUTS else nodes[output]
+    x = nodes["layer/0"]
+    tallies = (
+        [{"loss": nodes["loss"], "input": graph.apply("subtract", x, x)}[tally]] if tally else []
+    )
     return plan(graph, {}, tallies=tallies, outputs={"result": result}, sparse=["X"] * sparse)
 
 
@@ -175,4 +182,10 @@ OUTPUTS = {
     "log_probability": _log_probability,
     "log_complement": _log_complement,
     "decision": _decision,
+}
+# The two columns that a binary classifier's one output stands for, along the axis `PAIR`.
+PAIR = "pair"
+PAIRS: dict[str, tuple[Any, Any]] = {
+    "both_probabilities": (lambda *arguments: 1 - _prediction(*arguments), _prediction),
+    "both_logarithms": (_log_complement, _log_probability),
 }

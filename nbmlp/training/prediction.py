@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from nbmlp.graph.calls import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.registry import catalogue
-from nbmlp.training.plans import output_plan
-from nbmlp.training.tables import as_table
+from nbmlp.training.plans import PAIR, output_plan
+from nbmlp.training.tables import as_table, check_finite
 
 _AT_ONCE = 2**21  # elements of X, which bounds the copy if it has another type or order
 _SMALL_WORK, _SMALL_MEMORY = 2**25, 2**19  # multiply-adds, and numbers in a workspace
@@ -47,10 +47,10 @@ def _idle(plan: Plan, sizes: tuple[tuple[str, int], ...], dtype: Any, n_rows: in
 
 @contextlib.contextmanager
 def _open(
-    plan: Plan, network: Network, dtype: Any, n_rows: int, placement: Placement
+    output: "Output", network: Network, dtype: Any, n_rows: int, placement: Placement
 ) -> Iterator[Forward]:
     """Lend a `Forward`. Laying one out takes longer than a small prediction, so those reuse it."""
-    sizes, widths, idle = network["sizes"], network["widths"], []
+    (plan, sizes, _), widths, idle = output, network["widths"], []
     n_weights = sum(a * b for a, b in pairwise(widths))
     is_small = n_rows * n_weights < _SMALL_WORK and n_weights + n_rows * sum(widths) < _SMALL_MEMORY
     if is_small and placement.gpu is None:  # only the CPU's workspace works again once closed
@@ -66,52 +66,71 @@ def _open(
     idle.append(forward)
 
 
-def _are_probabilities(values: NDArray[Any]) -> bool:
-    return bool(values.min() > -1e-5 and values.max() < 1 + 1e-5)  # a difference of two may round
-
-
 def load_scalars(network: Network) -> None:
     """Import the plugins, if a network calls scalar functions that one of them may define."""
     if network["has_scalars"]:
         catalogue()
 
 
+class Output(NamedTuple):
+    """The plan of one of a network's outputs, the lengths of its axes, and the result's width."""
+
+    plan: Plan
+    sizes: dict[str, int]
+    width: int
+
+    @classmethod
+    def of(cls, network: Network, name: str, is_sparse: bool, checks_input: bool) -> "Output":
+        load_scalars(network)
+        tally = "input" if checks_input and not is_sparse else None
+        plan = output_plan(network["graph"], network["task"], name, is_sparse, tally)
+        sizes = network["sizes"] | {PAIR: 2}
+        return cls(plan, sizes, next(sizes[axis] for _, op, axis in plan.tables if op == "emit"))
+
+
+def has_own_probabilities(network: Network) -> bool:
+    """Tell whether a classifier's come from its loss's link, and so must be checked."""
+    return network["task"] != "regression" and "prediction" in dict(network["graph"][1])
+
+
 def predict(
     network: Network,
     parameters: Parameters,
     X: Any,
-    output: str,
+    name: str,
     dtype: Any,
     placement: Placement,
     rows: NDArray[np.int64] | None = None,
 ) -> NDArray[Any]:
     """Compute an output of `output_plan` for each row of `X`, or for the given `rows`."""
-    task, n_rows, is_sparse = (
-        network["task"],
-        X.shape[0] if rows is None else len(rows),
-        sparse.issparse(X),
-    )
-    load_scalars(network)
-    plan = output_plan(network["graph"], task, output, is_sparse, with_loss=False)
-    (axis,) = (axis for _, op, axis in plan.tables if op == "emit")
-    result = np.empty((n_rows, network["sizes"][axis]), dtype)
-    with _open(plan, network, dtype, n_rows, placement) as forward:
+    n_rows, is_sparse = X.shape[0] if rows is None else len(rows), sparse.issparse(X)
+    output = Output.of(network, name, is_sparse, checks_input=True)
+    result = np.empty((n_rows, output.width), dtype)
+    with _open(output, network, dtype, n_rows, placement) as forward:
         at_once = max(forward.workspace.block_rows, _AT_ONCE // X.shape[1])
         at_once = n_rows if is_sparse or isinstance(X, DeviceArray) or rows is not None else at_once
         forward.workspace.write(network["values"] | parameters)
         for start in range(0, n_rows, at_once):
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
             forward.workspace.bind("X", block)
-            forward(
-                np.arange(block.shape[0]) if rows is None else rows, result[start : start + at_once]
-            )
+            chosen = np.arange(block.shape[0]) if rows is None else rows
+            forward(chosen, result[start : start + at_once])
+            if forward.routine.take_tally():
+                check_finite(block, dtype)
+    _check_result(result, network, name)
+    return result
+
+
+def _check_result(result: NDArray[Any], network: Network, name: str) -> None:
     # An undecided class shows as infinity. One reduction finds either without a mask of the result.
     top = result.max()
-    if math.isnan(top) or (top == np.inf and output == "decision" and task != "regression"):
+    if math.isnan(top) or (
+        top == np.inf and name == "decision" and network["task"] != "regression"
+    ):
         raise ValueError(
-            f"The network's output is NaN for some rows: X holds values too large for {dtype}, "
-            "or the activation or the loss's link is not defined there."
+            f"The network's output is NaN for some rows: X holds values too large for "
+            f"{result.dtype}, or the activation or the loss's link is not defined there."
         )
-    if output == "prediction" and task != "regression" and not _are_probabilities(result):
+    is_doubtful = name in ("prediction", "both_probabilities") and has_own_probabilities(network)
+    if is_doubtful and not (result.min() > -1e-5 and top < 1 + 1e-5):  # a difference may round
         raise ValueError("The loss's link must give probabilities, but some are not in [0, 1].")
-    return result

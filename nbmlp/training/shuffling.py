@@ -10,6 +10,25 @@ from nbmlp.training.options import Progress
 from nbmlp.training.selection import Rows
 
 
+def _shuffled(progress: Progress, n_rows: int, replacement: bool) -> Rows:
+    if replacement:
+        return progress["random_state"].randint(n_rows, size=n_rows, dtype=np.int64)
+    previous = progress["order"]
+    if previous is None or len(previous) != n_rows:
+        order = np.arange(n_rows, dtype=np.int64)
+    else:
+        order = previous.astype(np.int64)  # it is in use, or belongs to the previous model
+    shuffle(order, progress["random_state"])
+    return order
+
+
+def next_order(progress: Progress, n_rows: int, replacement: bool, drawn: Any = None) -> Rows:
+    """Move on to the next epoch's order, which may have been `drawn` ahead."""
+    order = _shuffled(progress, n_rows, replacement) if drawn is None else drawn
+    progress["order"] = None if replacement else order
+    return order
+
+
 class Shuffler:
     """Shuffles the previous epoch's order, as scikit-learn does, perhaps while that trains."""
 
@@ -22,8 +41,7 @@ class Shuffler:
     def next(self) -> Rows:
         """Return the next epoch's order."""
         with self._lock:
-            order = self._shuffled() if self._ahead is None else self._ahead
-            self._progress["order"] = None if self._replacement else order
+            order = next_order(self._progress, self._n_rows, self._replacement, self._ahead)
             self._ahead = self._bookmark = None
         return order
 
@@ -32,22 +50,9 @@ class Shuffler:
         with self._lock:
             if self._bookmark is None:
                 self._bookmark = self._progress["random_state"].get_state(legacy=False)
-                self._ahead = self._shuffled()
+                self._ahead = _shuffled(self._progress, self._n_rows, self._replacement)
 
     def rewind(self, generator: np.random.RandomState) -> None:
         """Take back the draws of an order not yet used, in the generator or a copy of it."""
         if self._bookmark is not None:
             generator.set_state(self._bookmark)
-
-    def _shuffled(self) -> Rows:
-        if self._replacement:
-            return self._progress["random_state"].randint(
-                self._n_rows, size=self._n_rows, dtype=np.int64
-            )
-        previous = self._progress["order"]
-        if previous is None or len(previous) != self._n_rows:
-            order = np.arange(self._n_rows, dtype=np.int64)
-        else:
-            order = previous.astype(np.int64)  # it is in use, or belongs to the previous model
-        shuffle(order, self._progress["random_state"])
-        return order

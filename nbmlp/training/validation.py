@@ -127,7 +127,7 @@ class Validator:
         self._rows, self._y = rows, data.y[rows]
         graph, task = network["graph"], network["task"]
         output = "brier" if scoring == "brier" else "decision"
-        plan = output_plan(graph, task, output, is_sparse(data.X), with_loss=True)
+        plan = output_plan(graph, task, output, is_sparse(data.X), tally="loss")
         self._forward = Forward(workspace, plan, len(rows))
         self._is_regression = task == "regression"
         self._weights = None if data.sample_weight is None else data.sample_weight[rows]

@@ -10,6 +10,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 
 from nbmlp.backends.cpu.kernels import (
+    direct,
     formula,
     moves,
     product,
@@ -27,8 +28,9 @@ from nbmlp.graph.formulas import Formula
 from nbmlp.graph.scalars import Scalar, find_scalar
 from nbmlp.graph.tracing import FormulaError
 
-_HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., None]]] = {
+_HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., Any]]] = {
     "runner": runner.build,
+    "direct": direct.build,
     "product": product.build,
     "multiply": tiles.build_multiply,
     "transpose": tiles.build_transpose,
@@ -83,7 +85,8 @@ def optimized_module(
         function = scalar.build(own, vector)
     else:
         function = _HAND_WRITTEN[kernel](vector)
-    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    result = numba.int64 if function.__annotations__["return"] is int else numba.void
+    signature = result(*[numba.int64] * function.__code__.co_argcount)
     compiled = numba.cfunc(signature, error_model="numpy", boundscheck=False)(function)
 
     module = llvm.parse_assembly(compiled.inspect_llvm())

@@ -94,6 +94,21 @@ JOB = _record(
 )
 FLAG_STRIDE = 128  # processors fetch cache lines in pairs
 
+# A job for one thread, to which each call brings its own arrays.
+PORT = _record("job", "runner", "links", "n_links", "most_rows", "array_type")
+
+# What to do with one of those arrays.
+LINK = _record(
+    "mode",
+    "ndim",
+    "rows",  # or 0, for as many as the first array has
+    "columns",
+    "address",  # of a buffer, or of a TABLE
+    "stride",
+    "call",  # the CALL that may take the array itself as `b`
+)
+IGNORE, COPY_IN, COPY_OUT, TABLE_IN, TABLE_OUT, LEND = range(6)
+
 
 def scalar_symbol(key: str, dtype: np.dtype[Any]) -> str:
     """Name the kernel of a user's scalar function, for the linker."""

@@ -9,12 +9,13 @@ from nbmlp.backends.cpu.library import kernel_address
 from nbmlp.backends.cpu.records import DRAWS_AT_ONCE
 
 _SHUFFLE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * 3)
+_ANY_TYPE = np.dtype(np.float32)
 _FEW = 1024  # rows, which NumPy shuffles in the time that it takes to call a kernel
 
 
 def shuffle(order: NDArray[np.int64], random_state: np.random.RandomState) -> None:
     """Do exactly what ``random_state.shuffle(order)`` does, to a contiguous array."""
-    address = kernel_address("shuffle", np.dtype(np.float32))  # now, so that no later fit compiles
+    address = kernel_address("shuffle", _ANY_TYPE)  # now, so that no later fit compiles
     if not _FEW < len(order) < 2**32 or type(random_state) is not np.random.RandomState:
         random_state.shuffle(order)
         return

@@ -117,16 +117,17 @@ class CPURoutine:
     def __init__(
         self, workspace: CPUWorkspace, plan: Plan, batch_size: int, per_step: Collection[str]
     ) -> None:
-        self._workspace, self._batch_size = workspace, batch_size
+        self.workspace, self._batch_size = workspace, batch_size
         self._sizes = {**workspace.sizes, BATCH: batch_size}
         self._per_step = {name: i for i, name in enumerate([BATCH, *per_step])}
-        self._scalars = np.empty((len(self._per_step), _MOST_STEPS), workspace.dtype)
-        self._tallies: list[NDArray[np.float64]] = []
+        self.scalars = np.empty((len(self._per_step), _MOST_STEPS), workspace.dtype)
         self._memory: list[NDArray[np.uint8]] = []
         # The inputs lie apart, so that a view of one does not keep the rest alive.
         self._places = self._allocate([b for b in plan.buffers if b.kind == "input"])
-        self._places |= self._allocate([b for b in plan.buffers if b.kind != "input"])
-        self._plan = plan
+        self._places |= self._allocate([b for b in plan.buffers if b.kind in ("temporary", "size")])
+        self._places |= self._allocate([b for b in plan.buffers if b.kind == "tally"])
+        self._tallies = self._memory[-1].view(np.float64)
+        self.plan = plan
         self._describe(plan)
 
         self._work = plan.multiply_adds(self._sizes)
@@ -138,23 +139,21 @@ class CPURoutine:
         self._runner = _RUNNER(kernel_address("runner", np.dtype(np.float32)))
 
     def _allocate(self, buffers: Collection[Buffer]) -> dict[Buffer, Place]:
-        workspace, itemsize = self._workspace, self._workspace.dtype.itemsize
+        workspace, itemsize = self.workspace, self.workspace.dtype.itemsize
         places, offsets, total = {}, {}, 0
-        scalars = self._scalars.ctypes.data
+        scalars = self.scalars.ctypes.data
         for buffer in buffers:
             if buffer.kind in ("input", "size") and buffer.name in self._per_step:
                 row = self._per_step[buffer.name]
-                places[buffer] = Place(scalars + row * self._scalars.strides[0], itemsize)
+                places[buffer] = Place(scalars + row * self.scalars.strides[0], itemsize)
             elif buffer.kind != "input" or buffer.name not in workspace.inputs:
                 stride, size = layout.extent(buffer, self._sizes, itemsize)
-                offsets[buffer], total = (total, stride, size), total + size
+                offsets[buffer], total = (total, stride), total + size
         memory, base = layout.allocate(total)
         self._memory.append(memory)
-        for buffer, (offset, stride, size) in offsets.items():
+        for buffer, (offset, stride) in offsets.items():
             places[buffer] = Place(base + offset, stride)
-            if buffer.kind == "tally":
-                self._tallies.append(np.ndarray(size // 8, np.float64, memory, offset))
-            elif buffer.kind != "temporary":
+            if buffer.kind in ("input", "size"):
                 shape = self._sizes[buffer.shape[0]], self._sizes[buffer.shape[1]]
                 view = np.ndarray(shape, workspace.dtype, memory, offset, (stride, itemsize))
                 if buffer.kind == "size":
@@ -165,7 +164,7 @@ class CPURoutine:
         return places | {buffer: workspace.inputs[buffer.name][0] for buffer in inputs}
 
     def _describe(self, plan: Plan) -> None:
-        workspace = self._workspace
+        workspace = self.workspace
 
         def table(name: str) -> int:
             return workspace.record(name).ctypes.data
@@ -178,24 +177,24 @@ class CPURoutine:
             fields = layout.describe_call(plan, call, self._sizes, workspace.dtype, place, table)
             rows.append(records.pack(records.CALL, **fields, operands=address))
             address += 16 * len(call.operands)
-        self._calls = np.array(rows, records.CALL)
+        self.calls = np.array(rows, records.CALL)
         self._phases = np.array(plan.phase_starts, np.int64)
 
     def _prepare_job(self, n_parts: int) -> None:
-        rooms, size = layout.private_memory(self._calls, self._batch_size)
+        rooms, size = layout.private_memory(self.calls, self._batch_size)
         self._private, base = layout.allocate(n_parts * size)
         steps = np.ndarray(n_parts, records.STEP, self._private, 0, (size,))
         for part in range(n_parts):
             addresses = {name: base + part * size + offset for name, offset in rooms.items()}
             steps[part] = records.pack(records.STEP, address=base + part * size, **addresses)
         self._job = {
-            "calls": self._calls.ctypes.data,
+            "calls": self.calls.ctypes.data,
             "phases": self._phases.ctypes.data,
             "n_phases": len(self._phases) - 1,
             "batch_size": self._batch_size,
             "parts": base,
             "part_stride": size,
-            "grain": host().instruction_set.vector_bytes // self._workspace.dtype.itemsize,
+            "grain": host().instruction_set.vector_bytes // self.workspace.dtype.itemsize,
             "give_way": GIVE_WAY,
             "counter": self._counter.ctypes.data,
         }
@@ -205,10 +204,8 @@ class CPURoutine:
         return int(self._counter[0])
 
     def take_tally(self) -> float:
-        total = 0.0
-        for tally in self._tallies:
-            total += sum(tally.tolist()) if len(tally) < 64 else float(tally.sum())
-            tally.fill(0)
+        total = float(np.add.reduce(self._tallies))
+        self._tallies.fill(0)
         return total
 
     def run(
@@ -218,17 +215,17 @@ class CPURoutine:
         meanwhile: Callable[[], None] | None = None,
     ) -> None:
         rows = np.ascontiguousarray(rows, np.int64)
-        check_rows(self._plan, self._workspace.tables, self._sizes, rows)
+        check_rows(self.plan, self.workspace.tables, self._sizes, rows)
         done, n_steps = 0, -(-len(rows) // self._batch_size)
         while done < n_steps:
             n_threads, most = self._pace.choose()
-            limit = self._workspace.threads_now() if n_threads > 1 or meanwhile else 1
+            limit = self.workspace.threads_now() if n_threads > 1 or meanwhile else 1
             n = min(most, _MOST_STEPS, n_steps - done)
             n_rows = min(n * self._batch_size, len(rows) - done * self._batch_size)
-            self._scalars[0, :n] = self._batch_size
-            self._scalars[0, n - 1] = n_rows - (n - 1) * self._batch_size
+            self.scalars[0, :n] = self._batch_size
+            self.scalars[0, n - 1] = n_rows - (n - 1) * self._batch_size
             for name, values in (per_step or {}).items():
-                self._scalars[self._per_step[name], :n] = np.asarray(values)[done : done + n]
+                self.scalars[self._per_step[name], :n] = np.asarray(values)[done : done + n]
             started = time.perf_counter()
             self._run_steps(
                 rows,
@@ -244,15 +241,10 @@ class CPURoutine:
         """Join a job. Passing its `memory` keeps that alive until this thread has left."""
         self._runner(job, thread)
 
-    def _run_steps(
-        self,
-        rows: NDArray[np.int64],
-        first: int,
-        n_steps: int,
-        n_threads: int,
-        meanwhile: Callable[[], None] | None,
-    ) -> None:
-        # Each job has its own memory: a helper may wake only when the job is over.
+    def new_job(
+        self, rows: NDArray[np.int64], first: int, n_steps: int, n_threads: int
+    ) -> tuple[NDArray[np.uint8], int]:
+        """Describe some steps, and return the memory of that JOB and its address."""
         n_flag_bytes = 2 * n_threads * records.FLAG_STRIDE
         memory, flags = layout.allocate(n_flag_bytes + records.JOB.itemsize)
         memory[n_flag_bytes:].view(records.JOB)[0] = records.pack(
@@ -266,14 +258,25 @@ class CPURoutine:
             flags=flags,
             counted=self.n_steps_run + n_steps,
         )
-        runner, job = self._runner, flags + n_flag_bytes
+        return memory, flags + n_flag_bytes
+
+    def _run_steps(
+        self,
+        rows: NDArray[np.int64],
+        first: int,
+        n_steps: int,
+        n_threads: int,
+        meanwhile: Callable[[], None] | None,
+    ) -> None:
+        # Each job has its own memory: a helper may wake only when the job is over.
+        runner, (memory, job) = self._runner, self.new_job(rows, first, n_steps, n_threads)
         try:
             # Threads are refused at a process limit and at exit. The job does not need them.
             with contextlib.suppress(RuntimeError):
                 # Only now, or it would hold the GIL that this thread needs to begin.
                 if meanwhile:
-                    self._workspace.pool.submit(meanwhile)
+                    self.workspace.pool.submit(meanwhile)
                 for thread in range(1, n_threads):
-                    self._workspace.pool.submit(self._help, job, thread, memory)
+                    self.workspace.pool.submit(self._help, job, thread, memory)
         finally:  # once a helper may have begun, the job must be finished and counted
             runner(job, 0)

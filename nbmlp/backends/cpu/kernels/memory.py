@@ -38,8 +38,11 @@ def pointer_to(dtype: Any) -> Any:
 
 
 int32_at, int64_at = pointer_to(np.int32), pointer_to(np.int64)
+bytes_at = pointer_to(np.uint8)
 call_at = _cast_to(numba.from_dtype(records.CALL))
 job_at = _cast_to(numba.from_dtype(records.JOB))
+link_at = _cast_to(numba.from_dtype(records.LINK))
+port_at = _cast_to(numba.from_dtype(records.PORT))
 step_at = _cast_to(numba.from_dtype(records.STEP))
 table_at = _cast_to(numba.from_dtype(records.TABLE))
 

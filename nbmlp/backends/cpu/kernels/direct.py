@@ -1,0 +1,131 @@
+"""A whole small call in one kernel: it checks NumPy arrays, attaches them, and runs a job.
+
+It reads the fields of a tuple and of arrays where CPython's and NumPy's binary interfaces fix them,
+since asking for one array's address from Python takes longer than predicting a row.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from nbmlp.backends.cpu import records
+from nbmlp.backends.cpu.kernels.lanes import INT64, Lanes, Variable, Vector, loop, vector_code
+from nbmlp.backends.cpu.kernels.memory import (
+    bytes_at,
+    call_at,
+    call_kernel,
+    int32_at,
+    int64_at,
+    job_at,
+    link_at,
+    port_at,
+    subroutine,
+    table_at,
+)
+from nbmlp.backends.cpu.records import COPY_IN, COPY_OUT, FLAG_STRIDE, LEND, TABLE_IN, TABLE_OUT
+
+_HEADER, _ITEMS = object.__basicsize__, tuple.__basicsize__
+_TYPE = _HEADER - ctypes.sizeof(ctypes.c_void_p)
+_DATA, _NDIM, _SHAPE, _STRIDES, _DESCR = (_HEADER + offset for offset in (0, 8, 16, 24, 40))
+_CHARACTER, _BYTE_ORDER, _NATIVE = _HEADER + 9, _HEADER + 10, ord("=")
+_LINK_SIZE, _PAGE = records.LINK.itemsize, 4096
+
+
+def _sweeper(vector: Vector, copies: bool) -> Any:
+    """Make ``sweep(source, target, shape)``, which tells whether some number is not finite.
+
+    Each matrix is an address and the bytes between its rows. With `copies`, it fills `target`.
+    """
+
+    def sweep(source: Lanes, step: Lanes, target: Lanes, stride: Lanes, *shape: Lanes) -> Lanes:
+        (rows, columns), zeros = shape, vector.zeros(source.builder)
+        poison, whole = Variable(zeros), (columns - 1) & -vector.count
+        rest, n_bytes = vector.first(columns - whole), whole * vector.dtype.itemsize
+
+        def visit(row: Lanes, offset: Lanes, mask: Lanes | None) -> None:
+            values = (source + row * step + offset).load(vector.type, mask)
+            poison.set(zeros.with_bits(poison.get().bits() | (values * 0).bits()))
+            if copies:
+                (target + row * stride + offset).store(values, mask)
+
+        with loop(rows.like(0), rows) as row:
+            with loop(rows.like(0), n_bytes, vector.bytes) as offset:
+                visit(row, offset, None)
+            visit(row, n_bytes, rest)
+        builder, flags = rows.builder, poison.get().differs(0).value
+        return rows.wrap(builder.zext(builder.bitcast(flags, ir.IntType(vector.count)), INT64))
+
+    return vector_code(sweep, returns=True)
+
+
+@subroutine
+def _word(address: int) -> int:
+    return int64_at(address)[0]
+
+
+def build(vector: Vector) -> Callable[[int, int], int]:
+    """Run a PORT's job on a tuple with an array for each LINK, the first of which has the rows.
+
+    It returns 0 if an array is not as its link says, or if a copy or a table is not all finite.
+    """
+    size, character, overhang = vector.dtype.itemsize, ord(vector.dtype.char), vector.bytes
+    scan, copy = _sweeper(vector, copies=False), _sweeper(vector, copies=True)
+
+    @subroutine
+    def describe(array: int, array_type: int, ndim: int) -> tuple[int, int, int, int]:
+        """Give the address, row stride and shape. An unsuitable array has no columns."""
+        if _word(array + _TYPE) != array_type or int32_at(array + _NDIM)[0] != ndim:
+            return 0, 0, 0, 0
+        descr, data = bytes_at(_word(array + _DESCR)), _word(array + _DATA)
+        shape, strides = int64_at(_word(array + _SHAPE)), int64_at(_word(array + _STRIDES))
+        rows, stride, columns = (shape[0], strides[0], shape[1]) if ndim == 2 else (1, 0, shape[0])
+        is_dense = (strides[ndim - 1] == size or columns == 1) and (data | stride) % size == 0
+        is_ours = descr[_CHARACTER] == character and descr[_BYTE_ORDER] == _NATIVE
+        return data, stride, rows, columns if is_dense and is_ours else 0
+
+    @subroutine
+    def attach(link: Any, data: int, stride: int, rows: int, columns: int) -> bool:
+        source, own = (data, stride), (link.address, link.stride)
+        if link.mode == LEND:
+            # A product reads whole vectors, which past the last row must stay on its page.
+            last = data + (rows - 1) * stride + columns * size - 1
+            stays = columns * size % overhang == 0 or last % _PAGE + overhang < _PAGE
+            is_lent, call = stays and stride >= columns * size, call_at(link.call)
+            call.b, call.b_stride = source if is_lent else own
+            if is_lent:
+                return True
+        if link.mode == LEND or link.mode == COPY_IN:
+            return not copy(source, own, (rows, columns))
+        if link.mode == TABLE_IN or link.mode == TABLE_OUT:
+            table = table_at(link.address)
+            table.data, table.stride = source
+        return link.mode != TABLE_IN or not scan(source, own, (rows, columns))
+
+    def run(port_address: int, arrays: int) -> int:
+        port, items = port_at(port_address), int64_at(arrays + _ITEMS)
+        n_rows = describe(items[0], port.array_type, 2)[2]
+        if _word(arrays + _HEADER) != port.n_links or not 0 < n_rows <= port.most_rows:
+            return 0
+        for i in range(port.n_links):
+            link = link_at(port.links + i * _LINK_SIZE)
+            data, stride, rows, columns = describe(items[i], port.array_type, link.ndim)
+            if rows != (link.rows or n_rows) or columns != link.columns:
+                return 0
+            if not attach(link, data, stride, rows, columns):
+                return 0
+        job = job_at(port.job)
+        job.n_samples, job.n_steps = n_rows, (n_rows + job.batch_size - 1) // job.batch_size
+        int64_at(job.flags)[0] = int64_at(job.flags + FLAG_STRIDE)[0] = 0
+        call_kernel(port.runner, port.job, 0)
+        for i in range(port.n_links):
+            link = link_at(port.links + i * _LINK_SIZE)
+            if link.mode == COPY_OUT or link.mode == TABLE_OUT:
+                data, stride, rows, columns = describe(items[i], port.array_type, link.ndim)
+                source = (link.address, link.stride) if link.mode == COPY_OUT else (data, stride)
+                if copy(source, (data, stride), (rows, columns)):
+                    return 0
+        return 1
+
+    return run

@@ -1,0 +1,193 @@
+"""Repeated small calls of `predict` and `partial_fit`, without the checks that they repeat.
+
+The second such call on a model builds a shortcut. That gives the ordinary path's result to the
+last bit, or declines and leaves the call to that path, which also words any error.
+"""
+
+import math
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.backends.cpu import direct
+from nbmlp.backends.cpu.direct import ROWS, Direct, Link
+from nbmlp.backends.cpu.workspace import CPUWorkspace
+from nbmlp.estimators import parameters, weights
+from nbmlp.estimators.design import can_change_unseen, snapshot
+from nbmlp.estimators.history import History
+from nbmlp.network.initialization import shape_of
+from nbmlp.sklearn_private import CallbackTasks
+from nbmlp.training.options import Data
+from nbmlp.training.prediction import Output, has_own_probabilities
+from nbmlp.training.stream import StreamTrainer, can_stream
+
+# A shortcut holds the GIL, and has one thread. These are multiply-adds in a forward pass, and rows.
+_MOST_WORK, _MOST_ROWS, _BLOCK_ROWS = 2**23, 1024, 48
+_FEW_ROWS = 4  # which cost less than copying the weights, however many those are
+_MISMATCHES = AttributeError, LookupError, TypeError, ValueError
+_TRAINING = "partial_fit"
+
+# By a model's id, since `predict` must leave its attributes alone; and then by the kind of call.
+_shortcuts: dict[int, dict[str, Any]] = {}
+_last_seen: dict[int, dict[str, object]] = {}
+
+
+def _repeats(model: Any, kind: str, call: object) -> bool:
+    """Tell whether the last call of this kind that took the ordinary path was the same."""
+    if (key := id(model)) not in _last_seen:
+        _last_seen[key], _shortcuts[key] = {}, {}
+        weakref.finalize(model, _forget, key)
+    last, _last_seen[key][kind] = _last_seen[key].get(kind), call
+    return last == call
+
+
+def _forget(key: int) -> None:
+    del _last_seen[key], _shortcuts[key]
+
+
+def _most_rows(model: Any, X: Any) -> int:
+    """Count the rows that a shortcut could take of arrays like X, which may be none."""
+    state = model._state
+    dtype = parameters.explicit_dtype(model.dtype) or state["dtype"]
+    is_plain = type(X) is np.ndarray and X.dtype == dtype == state["dtype"]
+    if not is_plain or model.device != "cpu" or hasattr(model, "feature_names_in_"):
+        return 0
+    network = state["network"]
+    n_weights = sum(math.prod(shape_of(network, name)) for name in network["parameters"])
+    return min(max(_MOST_WORK // n_weights, _FEW_ROWS), _MOST_ROWS)
+
+
+class _Shortcut:
+    """Holds for as long as a model keeps its network and some attributes."""
+
+    def __init__(self, model: Any, *names: str) -> None:
+        self.network, self.dtype = model._state["network"], np.dtype(model._state["dtype"])
+        self.read = operator.itemgetter("n_features_in_", *names)
+        self.values = snapshot(self.read(vars(model)))
+        groups = weights.groups(self.network)
+        self.learned = [group for group in groups if group not in weights.ATTRIBUTES]
+        self.links = [
+            Link(name, weights.attribute_shape(self.network, name))
+            for group in (*weights.ATTRIBUTES, *self.learned)
+            for name in groups[group]
+        ]
+
+    def arrays(self, attributes: dict[str, Any]) -> list[Any]:
+        """List the model's weights, or raise one of `_MISMATCHES`."""
+        if (
+            attributes["_state"]["network"] is not self.network
+            or self.read(attributes) != self.values
+            or "feature_names_in_" in attributes
+        ):
+            raise LookupError
+        arrays = [*attributes["coefs_"], *attributes["intercepts_"]]
+        for group in self.learned:
+            arrays += attributes["learned_params_"][group]
+        return arrays
+
+
+class _Predictor(_Shortcut):
+    def __init__(self, model: Any, name: str, most_rows: int) -> None:
+        super().__init__(model, "device", "dtype", "precision")
+        output = Output.of(self.network, name, is_sparse=False, checks_input=False)
+        workspace = CPUWorkspace(self.dtype, output.sizes, n_jobs=1)
+        routine = workspace.load(output.plan, min(most_rows, _BLOCK_ROWS))
+        workspace.write(self.network["values"])
+        tables = (
+            Link("X", (ROWS, self.network["widths"][0])),
+            Link("result", (ROWS, output.width), True),
+        )
+        self.direct = Direct(routine, [*tables, *self.links], most_rows)
+        self.width, self.most_rows = output.width, most_rows
+
+
+def predict(model: Any, X: Any, output: str) -> NDArray[Any] | None:
+    """Compute one of the network's outputs, or decline."""
+    try:
+        shortcut = _shortcuts[id(model)][output]
+        if (n_rows := len(X)) <= shortcut.most_rows:
+            result = np.empty((n_rows, shortcut.width), shortcut.dtype)
+            if shortcut.direct.run((X, result, *shortcut.arrays(model.__dict__))):
+                return result
+    except _MISMATCHES:
+        pass
+    return None
+
+
+def note_prediction(model: Any, X: Any, output: str) -> None:
+    """Learn from a prediction that took the ordinary path."""
+    network, most_rows = model._state["network"], _most_rows(model, X)
+    if most_rows and len(X) <= most_rows and not has_own_probabilities(network):
+        direct.kernel(X.dtype)  # now, so that no later call compiles
+        call = id(network), id(model.dtype)
+        if _repeats(model, output, call) and not _holds(model, output):
+            _shortcuts[id(model)][output] = _Predictor(model, output, most_rows)
+
+
+def _holds(model: Any, kind: str) -> bool:
+    try:
+        return bool(_shortcuts[id(model)][kind].arrays(vars(model)))
+    except _MISMATCHES:
+        return False
+
+
+class _Stream(_Shortcut):
+    def __init__(self, model: Any, X: Any, y: Any, encode: Callable[..., Any]) -> None:
+        super().__init__(model, *model.get_params(deep=False))
+        self.encode, self.y_shape = encode, y.shape
+        data = Data(np.empty(X.shape, self.dtype), np.empty((len(y), y[0].size), self.dtype), None)
+        options = parameters.training_options(model, incremental=True)
+        self.trainer = StreamTrainer(
+            self.network, self.links, model._state["progress"], data, options
+        )
+        groups, self.spans = weights.groups(self.network), {}
+        for group in (*weights.ATTRIBUTES, *self.learned):
+            start = sum(span.stop - span.start for span in self.spans.values())
+            self.spans[group] = slice(start, start + len(groups[group]))
+
+    def take(self, attributes: dict[str, Any], X: Any, y: Any, classes: Any) -> bool:
+        arrays, trainer, state = self.arrays(attributes), self.trainer, attributes["_state"]
+        if type(y) is not np.ndarray or y.shape != self.y_shape or attributes.get("_skl_callbacks"):
+            return False
+        self.encode(attributes, y, classes, trainer.data.y)
+        history = History(attributes)
+        if not (arrays := trainer.take(X, arrays, state["progress"])):
+            return False
+        changes = history.after(trainer, is_final=True)
+        changes["coefs_"] = arrays[self.spans["coef"]]
+        changes["intercepts_"] = arrays[self.spans["intercept"]]
+        changes["learned_params_"] = {group: arrays[self.spans[group]] for group in self.learned}
+        changes["_state"] = state | {"progress": trainer.progress}
+        attributes.update(changes)
+        return True
+
+
+def partial_fit(model: Any, X: Any, y: Any, classes: Any = None) -> bool:
+    """Train on unweighted rows, or decline."""
+    try:
+        return bool(_shortcuts[id(model)][_TRAINING].take(model.__dict__, X, y, classes))
+    except _MISMATCHES:
+        return False
+
+
+def note_partial_fit(model: Any, X: Any, y: Any) -> None:
+    """Learn from unweighted rows that took the ordinary path."""
+    state, most_rows = model._state, _most_rows(model, X)
+    if type(y) is not np.ndarray or len(y) > most_rows or CallbackTasks.are_wanted(model):
+        return
+    direct.kernel(X.dtype)
+    options = parameters.training_options(model, incremental=True)
+    is_clipped = options.batch_size != "auto" and options.rows_per_batch > len(y)  # which warns
+    if (
+        is_clipped
+        or not can_stream(options, state["progress"])
+        or can_change_unseen(state["traced_from"])
+    ):
+        return
+    call = id(state["network"]), y.shape, *map(id, model.get_params(deep=False).values())
+    if _repeats(model, _TRAINING, call) and (encode := model._quick_encoder(y)):
+        _shortcuts[id(model)][_TRAINING] = _Stream(model, X, y, encode)
