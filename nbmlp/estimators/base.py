@@ -15,7 +15,6 @@ from nbmlp.estimators import inputs, parameters, shortcuts, weights
 from nbmlp.estimators.class_weights import weigh
 from nbmlp.estimators.design import (
     bind_activations,
-    bind_design,
     can_change_unseen,
     read_source,
 )
@@ -23,9 +22,10 @@ from nbmlp.estimators.history import History
 from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.estimators.scoring import read_scoring
 from nbmlp.estimators.state import State, bookmark, is_fitted_attribute, new_state
+from nbmlp.estimators.tracing import trace
 from nbmlp.estimators.watching import announcing_compilation, watchers_of
 from nbmlp.network.bound import Bound
-from nbmlp.network.description import Network, Task, describe_network
+from nbmlp.network.description import Network, Task
 from nbmlp.network.initialization import Parameters, without_absent
 from nbmlp.network.layers import Design
 from nbmlp.network.parts import Loss, same
@@ -266,9 +266,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     def _trace(
         self, source: dict[str, Any], task: Task, widths: tuple[int, ...], data: Data
     ) -> tuple[Design, Network]:
-        design = bind_design(source, self._estimator_task, len(widths) - 2)
+        design, network = trace(source, task, widths)
         self._check_targets(data.y, design.loss)
-        network = describe_network(task, widths, design)
         link = design.loss.part.link
         self.out_activation_ = name_of(link) if link else _DEFAULT_LINKS.get(task, "logistic")
         self.n_layers_, self.n_outputs_ = len(widths), widths[-1]

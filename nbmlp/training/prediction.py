@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nbmlp.backends.cpu.threads import thread_limit
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.interface import Workspace
 from nbmlp.backends.placement import Placement
@@ -22,17 +23,16 @@ from nbmlp.training.plans import PAIR, output_plan
 from nbmlp.training.tables import as_table, check_finite
 
 _AT_ONCE = 2**21  # elements of X, which bounds the copy if it has another type or order
+_NARROW = 256  # units in all, of which two blocks fit a core's second-level cache
 _SMALL_WORK, _SMALL_MEMORY = 2**25, 2**19  # multiply-adds, and numbers in a workspace
 
 
 class Forward:
     """One of `plans.OUTPUTS`, for rows of whichever table is bound as ``X``."""
 
-    def __init__(self, workspace: Workspace, plan: Plan, n_rows: int) -> None:
-        self.workspace, self.routine = (
-            workspace,
-            workspace.load(plan, min(n_rows, workspace.block_rows)),
-        )
+    def __init__(self, workspace: Workspace, plan: Plan, n_rows: int, n_blocks: int = 1) -> None:
+        self.workspace = workspace
+        self.routine = workspace.load(plan, min(n_rows, n_blocks * workspace.block_rows))
 
     def __call__(self, rows: NDArray[np.int64], result: NDArray[Any]) -> None:
         self.workspace.bind("result", result)
@@ -56,13 +56,15 @@ def _open(
     if is_small and placement.gpu is None:  # only the CPU's workspace works again once closed
         n_rows, placement = 1 << (n_rows - 1).bit_length(), Placement(n_jobs=1)
         idle = _idle(plan, tuple(sizes.items()), dtype, n_rows)
-    forward = None
+    # In one block of a narrow network, threads would spend much of their time on waiting.
+    is_narrow = placement.gpu is None and not is_small and sum(widths) <= _NARROW
+    forward, n_blocks = None, 2 * thread_limit(placement.n_jobs) if is_narrow else 1
     with contextlib.suppress(IndexError):
         forward = idle.pop()
     with contextlib.closing(
         forward.workspace if forward else placement.open(dtype, sizes)
     ) as space:
-        yield (forward := forward or Forward(space, plan, n_rows))
+        yield (forward := forward or Forward(space, plan, n_rows, n_blocks))
     idle.append(forward)
 
 

@@ -55,7 +55,7 @@ class StreamTrainer(IncrementalTrainer):
         starts = np.arange(0, self.n_rows, self._batch_size)
         self._sizes = np.minimum(self.n_rows - starts, float(self._batch_size))
         self._first, self._scalars = 0, np.empty(0)
-        self._generator = progress["random_state"]
+        self._generator, self._seed = progress["random_state"], progress["seed"]
         self._position = self._generator._bit_generator.ctypes.state_address
 
         moments = [Link(name, shape_of(network, name.partition("/")[2])) for name in self._moments]
@@ -68,7 +68,8 @@ class StreamTrainer(IncrementalTrainer):
 
     def take(self, X: Any, weights: list[Any], progress: Progress) -> list[NDArray[Any]] | None:
         """Return new weights and set `progress`. If anything is amiss, change nothing."""
-        if progress["random_state"] is not self._generator or len(X) != self.n_rows:
+        is_same = progress["random_state"] is self._generator and progress["seed"] == self._seed
+        if not is_same or len(X) != self.n_rows:
             return None
         self.progress = progress = progress.copy()
         dtype, moments = self.workspace.dtype, map(progress["moments"].__getitem__, self._moments)

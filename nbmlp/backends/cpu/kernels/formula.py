@@ -30,6 +30,8 @@ from nbmlp.backends.cpu.kernels.lanes import (
 from nbmlp.backends.cpu.records import scalar_symbol
 from nbmlp.graph.formulas import WRITES, Formula
 
+_ROWS_AHEAD = 12  # rows of a matrix that is updated in place are fetched this long before
+
 Values = dict[int, Lanes]  # by the position of the instruction
 
 # How each kind of fold combines two values, and the value that changes nothing.
@@ -76,6 +78,7 @@ class _Emitter:
             for i in self.instructions
             if i.op == "load" or i.op in WRITES
         }
+        self.updated = {i.detail for i in self.instructions if i.op == "load" and all(i.varies)}
 
     def emit(self) -> None:
         formula, (start, stop) = self.formula, self.bounds[self.formula.outer]
@@ -155,6 +158,8 @@ class _Emitter:
         for i, argument in zip(jobs, self.formula.arguments(jobs), strict=True):
             value = values[argument]
             if i not in totals:
+                if self.instructions[i].detail in self.updated:
+                    self.address(i, row + _ROWS_AHEAD, column).prefetch(for_writing=True)
                 self.address(i, row, column).store(value)
                 continue
             combine, neutral = _COMBINE[self.instructions[i].op]

@@ -1,0 +1,50 @@
+"""Tracing an estimator's network, once in a process if it is made of built-in parts alone."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from nbmlp import registry
+from nbmlp.estimators.design import Source, bind_design
+from nbmlp.network.description import Network, Task, describe_network
+from nbmlp.network.layers import Design
+
+_PLAIN = str, int, float, bool, type(None)
+
+
+def trace(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:
+    """Bind the parts and trace them. Nobody may change the results, which models can share."""
+    # A plugin may read a variable that has changed since, so it is traced for every fit.
+    named = [source["activation"], source["loss"], *(source["regularizers"] or ())]
+    foreign = {entry.name for entry in registry.catalogue().entries if entry.package != "nbmlp"}
+    if _is_plain(source) and all(isinstance(name, str) and name not in foreign for name in named):
+        return _remembered(_Key(source), task, widths)
+    return _traced(source, task, widths)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+    return type(value) in _PLAIN
+
+
+class _Key(str):
+    """A plain source, known by its text, in which 1, 1.0 and True differ."""
+
+    source: Mapping[str, Any]
+
+    def __new__(cls, source: Source) -> "_Key":
+        key = super().__new__(cls, repr(source))
+        key.source = source
+        return key
+
+
+@functools.lru_cache(maxsize=64)
+def _remembered(key: _Key, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:
+    return _traced(dict(key.source), task, widths)
+
+
+def _traced(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:
+    kind = "regression" if task == "regression" else "classification"
+    design = bind_design(source, kind, len(widths) - 2)
+    return design, describe_network(task, widths, design)
