@@ -152,9 +152,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
                 raise LookupError
             y = y.reshape(out.shape)
             with np.errstate(over="ignore", invalid="ignore"):  # the kernel then declines
-                if is_scaled:
-                    y = Scaling(attributes["target_offset_"], attributes["target_scale_"]).apply(y)
                 out[...] = y
+                if is_scaled and np.isfinite(out).all():
+                    scaling = Scaling(attributes["target_offset_"], attributes["target_scale_"])
+                    out[...] = scaling.apply(y)
 
         takes_any = is_available(Loss, self.loss) and not bind(Loss, self.loss).part.valid_targets
         return encode if takes_any and y.shape[1:] != (1,) else None  # a column is warned of

@@ -6,8 +6,9 @@ last bit, or declines and leaves the call to that path, which also words any err
 
 import math
 import operator
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.estimators import parameters, weights
 from nbmlp.estimators.design import can_change_unseen, snapshot
 from nbmlp.estimators.history import History
-from nbmlp.network.initialization import shape_of
 from nbmlp.sklearn_private import CallbackTasks
+from nbmlp.training.capacity import count_weights
 from nbmlp.training.options import Data
 from nbmlp.training.prediction import Output, has_own_probabilities
 from nbmlp.training.stream import StreamTrainer, can_stream
@@ -30,19 +31,24 @@ _MOST_WORK, _MOST_ROWS, _BLOCK_ROWS = 2**23, 1024, 48
 _FEW_ROWS = 4  # which cost less than copying the weights, however many those are
 _MISMATCHES = AttributeError, LookupError, TypeError, ValueError
 _TRAINING = "partial_fit"
+_has_gil = getattr(sys, "_is_gil_enabled", lambda: True)  # nothing else keeps callers apart
 
 # By a model's id, since `predict` must leave its attributes alone; and then by the kind of call.
 _shortcuts: dict[int, dict[str, Any]] = {}
 _last_seen: dict[int, dict[str, object]] = {}
 
 
-def _repeats(model: Any, kind: str, call: object) -> bool:
-    """Tell whether the last call of this kind that took the ordinary path was the same."""
+def _is_due(model: Any, kind: str, call: object) -> bool:
+    """Note a call that took the ordinary path. Tell whether it repeats, and has no shortcut yet.
+
+    One that a shortcut was built for, and that it declined, would only be declined again.
+    """
     if (key := id(model)) not in _last_seen:
         _last_seen[key], _shortcuts[key] = {}, {}
         weakref.finalize(model, _forget, key)
     last, _last_seen[key][kind] = _last_seen[key].get(kind), call
-    return last == call
+    shortcut = _shortcuts[key].get(kind)
+    return last == call and (shortcut is None or shortcut.call != call)
 
 
 def _forget(key: int) -> None:
@@ -54,27 +60,28 @@ def _most_rows(model: Any, X: Any) -> int:
     state = model._state
     dtype = parameters.explicit_dtype(model.dtype) or state["dtype"]
     is_plain = type(X) is np.ndarray and X.dtype == dtype == state["dtype"]
-    if not is_plain or model.device != "cpu" or hasattr(model, "feature_names_in_"):
+    is_suitable = model.device == "cpu" and not hasattr(model, "feature_names_in_")
+    if not (is_plain and is_suitable and _has_gil()):
         return 0
-    network = state["network"]
-    n_weights = sum(math.prod(shape_of(network, name)) for name in network["parameters"])
-    return min(max(_MOST_WORK // n_weights, _FEW_ROWS), _MOST_ROWS)
+    return min(max(_MOST_WORK // count_weights(state["network"]), _FEW_ROWS), _MOST_ROWS)
 
 
 class _Shortcut:
-    """Holds for as long as a model keeps its network and some attributes."""
+    """Serves one kind of `call`, while a model keeps its network and the named attributes."""
 
-    def __init__(self, model: Any, *names: str) -> None:
+    def __init__(self, model: Any, call: object, names: Sequence[str]) -> None:
+        self.call = call
         self.network, self.dtype = model._state["network"], np.dtype(model._state["dtype"])
         self.read = operator.itemgetter("n_features_in_", *names)
         self.values = snapshot(self.read(vars(model)))
         groups = weights.groups(self.network)
         self.learned = [group for group in groups if group not in weights.ATTRIBUTES]
-        self.links = [
-            Link(name, weights.attribute_shape(self.network, name))
-            for group in (*weights.ATTRIBUTES, *self.learned)
-            for name in groups[group]
-        ]
+        self.links: list[Link] = []
+        self.spans: dict[str, slice] = {}  # of each group, among the links
+        for group in (*weights.ATTRIBUTES, *self.learned):
+            start, members = len(self.links), groups[group]
+            self.links += [Link(k, weights.attribute_shape(self.network, k)) for k in members]
+            self.spans[group] = slice(start, len(self.links))
 
     def arrays(self, attributes: dict[str, Any]) -> list[Any]:
         """List the model's weights, or raise one of `_MISMATCHES`."""
@@ -91,17 +98,17 @@ class _Shortcut:
 
 
 class _Predictor(_Shortcut):
-    def __init__(self, model: Any, name: str, most_rows: int) -> None:
-        super().__init__(model, "device", "dtype", "precision")
+    """Computes one output, for up to `most_rows` rows."""
+
+    def __init__(self, model: Any, call: object, name: str, most_rows: int) -> None:
+        super().__init__(model, call, ("device", "dtype", "precision"))
         output = Output.of(self.network, name, is_sparse=False, checks_input=False)
         workspace = CPUWorkspace(self.dtype, output.sizes, n_jobs=1)
         routine = workspace.load(output.plan, min(most_rows, _BLOCK_ROWS))
         workspace.write(self.network["values"])
-        tables = (
-            Link("X", (ROWS, self.network["widths"][0])),
-            Link("result", (ROWS, output.width), True),
-        )
-        self.direct = Direct(routine, [*tables, *self.links], most_rows)
+        X = Link("X", (ROWS, self.network["widths"][0]))
+        result = Link("result", (ROWS, output.width), is_output=True)
+        self.direct = Direct(routine, [X, result, *self.links], most_rows)
         self.width, self.most_rows = output.width, most_rows
 
 
@@ -123,35 +130,33 @@ def note_prediction(model: Any, X: Any, output: str) -> None:
     network, most_rows = model._state["network"], _most_rows(model, X)
     if most_rows and len(X) <= most_rows and not has_own_probabilities(network):
         direct.kernel(X.dtype)  # now, so that no later call compiles
-        call = id(network), id(model.dtype)
-        if _repeats(model, output, call) and not _holds(model, output):
-            _shortcuts[id(model)][output] = _Predictor(model, output, most_rows)
+        call = id(network), X.dtype, id(model.dtype), model.precision
+        if _is_due(model, output, call):
+            _shortcuts[id(model)][output] = _Predictor(model, call, output, most_rows)
 
 
-def _holds(model: Any, kind: str) -> bool:
-    try:
-        return bool(_shortcuts[id(model)][kind].arrays(vars(model)))
-    except _MISMATCHES:
-        return False
+def _parameter_names(model: Any) -> list[str]:
+    """List even the parameters that a subclass's constructor hides from `get_params`."""
+    return [name for name in model._parameter_constraints if name in vars(model)]
 
 
 class _Stream(_Shortcut):
-    def __init__(self, model: Any, X: Any, y: Any, encode: Callable[..., Any]) -> None:
-        super().__init__(model, *model.get_params(deep=False))
-        self.encode, self.y_shape = encode, y.shape
-        data = Data(np.empty(X.shape, self.dtype), np.empty((len(y), y[0].size), self.dtype), None)
-        options = parameters.training_options(model, incremental=True)
-        self.trainer = StreamTrainer(
-            self.network, self.links, model._state["progress"], data, options
-        )
-        groups, self.spans = weights.groups(self.network), {}
-        for group in (*weights.ATTRIBUTES, *self.learned):
-            start = sum(span.stop - span.start for span in self.spans.values())
-            self.spans[group] = slice(start, start + len(groups[group]))
+    """Trains on batches of the shapes of X and y."""
 
-    def take(self, attributes: dict[str, Any], X: Any, y: Any, classes: Any) -> bool:
+    def __init__(
+        self, model: Any, call: object, X: Any, y: Any, encode: Callable[..., None]
+    ) -> None:
+        super().__init__(model, call, _parameter_names(model))
+        self.encode, self.y_shape, progress = encode, y.shape, model._state["progress"]
+        targets = np.empty((len(y), math.prod(y.shape[1:])), self.dtype)
+        data = Data(np.empty(X.shape, self.dtype), targets, None)
+        options = parameters.training_options(model, incremental=True)
+        self.trainer = StreamTrainer(self.network, self.links, progress, data, options)
+
+    def take(self, model: Any, X: Any, y: Any, classes: Any) -> bool:
+        attributes = model.__dict__
         arrays, trainer, state = self.arrays(attributes), self.trainer, attributes["_state"]
-        if type(y) is not np.ndarray or y.shape != self.y_shape or attributes.get("_skl_callbacks"):
+        if type(y) is not np.ndarray or y.shape != self.y_shape or CallbackTasks.are_wanted(model):
             return False
         self.encode(attributes, y, classes, trainer.data.y)
         history = History(attributes)
@@ -169,7 +174,7 @@ class _Stream(_Shortcut):
 def partial_fit(model: Any, X: Any, y: Any, classes: Any = None) -> bool:
     """Train on unweighted rows, or decline."""
     try:
-        return bool(_shortcuts[id(model)][_TRAINING].take(model.__dict__, X, y, classes))
+        return bool(_shortcuts[id(model)][_TRAINING].take(model, X, y, classes))
     except _MISMATCHES:
         return False
 
@@ -184,10 +189,12 @@ def note_partial_fit(model: Any, X: Any, y: Any) -> None:
     is_clipped = options.batch_size != "auto" and options.rows_per_batch > len(y)  # which warns
     if (
         is_clipped
+        or model.connectivity is not None  # the ordinary path zeroes absent weights on each call
         or not can_stream(options, state["progress"])
         or can_change_unseen(state["traced_from"])
     ):
         return
-    call = id(state["network"]), y.shape, *map(id, model.get_params(deep=False).values())
-    if _repeats(model, _TRAINING, call) and (encode := model._quick_encoder(y)):
-        _shortcuts[id(model)][_TRAINING] = _Stream(model, X, y, encode)
+    values = [getattr(model, name) for name in _parameter_names(model)]
+    call = id(state["network"]), X.dtype, y.shape, y.dtype.kind, *map(id, values)
+    if _is_due(model, _TRAINING, call) and (encode := model._quick_encoder(y)):
+        _shortcuts[id(model)][_TRAINING] = _Stream(model, call, X, y, encode)

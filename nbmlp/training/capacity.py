@@ -28,9 +28,13 @@ def memory_limit() -> float:
     return min(limit for limit in limits if limit > 0)
 
 
+def count_weights(network: Network) -> int:
+    return sum(math.prod(shape_of(network, name)) for name in network["parameters"])
+
+
 def check_fits(network: Network, data: Data, options: Options) -> None:
     """Raise MemoryError if training needs more than there is. The estimate errs on the low side."""
-    n_weights = sum(math.prod(shape_of(network, name)) for name in network["parameters"])
+    n_weights = count_weights(network)
     needed = 8 * n_weights  # the starting values, in float64
     if options.placement.gpu is None:  # a device refuses its own share as it is allocated
         optimizer = OPTIMIZERS.get(options.solver)

@@ -15,6 +15,7 @@ from nbmlp.backends.placement import Placement
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import shape_of
 from nbmlp.training.options import Data, Options, Progress
+from nbmlp.training.schedules import restart_if_rate_changed
 from nbmlp.training.shuffling import next_order
 from nbmlp.training.stochastic import IncrementalTrainer
 from nbmlp.training.validation import Validation
@@ -24,9 +25,10 @@ _GENERATOR_BYTES = 625 * 4  # MT19937's words and its position
 
 
 def can_stream(options: Options, progress: Progress) -> bool:
-    """Tell whether each step's scalars depend on its number alone."""
+    """Tell whether a step's scalars depend on its number alone, and nothing is to be printed."""
     is_plain = type(progress["random_state"]._bit_generator) is np.random.MT19937
-    return is_plain and options.learning_rate == "constant" and not options.average
+    is_steady = options.learning_rate == "constant" and not options.average
+    return is_plain and is_steady and not options.verbose
 
 
 class StreamTrainer(IncrementalTrainer):
@@ -55,8 +57,9 @@ class StreamTrainer(IncrementalTrainer):
         starts = np.arange(0, self.n_rows, self._batch_size)
         self._sizes = np.minimum(self.n_rows - starts, float(self._batch_size))
         self._first, self._scalars = 0, np.empty(0)
-        self._generator = progress["random_state"]
-        self._position = self._generator._bit_generator.ctypes.state_address
+        # This owns the memory, and `np.random.set_bit_generator` can take it from its RandomState.
+        self._bits = progress["random_state"]._bit_generator
+        self._position = self._bits.ctypes.state_address
 
         moments = [Link(name, shape_of(network, name.partition("/")[2])) for name in self._moments]
         tables = [Link("X", (ROWS, data.X.shape[1])), Link("y", (ROWS, data.y.shape[1]))]
@@ -68,9 +71,10 @@ class StreamTrainer(IncrementalTrainer):
 
     def take(self, X: Any, weights: list[Any], progress: Progress) -> list[NDArray[Any]] | None:
         """Return new weights and set `progress`. If anything is amiss, change nothing."""
-        if progress["random_state"] is not self._generator or len(X) != self.n_rows:
+        if progress["random_state"]._bit_generator is not self._bits or len(X) != self.n_rows:
             return None
         self.progress = progress = progress.copy()
+        restart_if_rate_changed(progress, self.options)
         dtype, moments = self.workspace.dtype, map(progress["moments"].__getitem__, self._moments)
         results = [np.empty(shape, dtype) for shape in self._shapes]
         arrays = X, self.data.y, self._next_scalars(), *weights, *moments, *results
@@ -90,6 +94,7 @@ class StreamTrainer(IncrementalTrainer):
         return results[: self._n_weights]
 
     def _next_scalars(self) -> NDArray[Any]:
+        """Give the next call's `PER_STEP` matrix, from a table that serves many calls."""
         call, rest = divmod(self.progress["n_steps"] - self._first, len(self._sizes))
         if rest or not 0 <= call < len(self._scalars):
             sizes = np.tile(self._sizes, _CALLS_AHEAD)

@@ -11,8 +11,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
+from nbmlp import MLPClassifier
 from nbmlp.estimators import base, shortcuts
-from tests.estimators.cases import KINDS, few_epochs, fitted, make, problem, public_attributes
+from tests.estimators.cases import (
+    KINDS,
+    assert_same_weights,
+    few_epochs,
+    fitted,
+    make,
+    problem,
+    public_attributes,
+)
 
 pytestmark = few_epochs
 X, Y = problem()
@@ -169,6 +178,58 @@ def test_a_bad_batch_in_a_stream_is_refused_and_changes_nothing(rows, labels, ex
     with pytest.raises(ValueError, match=message):
         model.partial_fit(rows, labels, **extra)
     train(slice(40))
+
+
+@pytest.mark.parametrize("kind", ["binary", "regression"])
+def test_a_stream_takes_targets_that_are_python_objects(kind):
+    X, y = problem(kind)
+    model, extra = make(kind), {"classes": ["no", "yes"]} if kind == "binary" else {}
+    expected = copy.deepcopy(model)
+    for _ in range(4):
+        model.partial_fit(X, y.astype(object), **extra)
+        expected = expected._view().partial_fit(X, y, **extra)
+    assert_same_weights(model, expected)
+
+
+def test_a_shortcut_that_declines_is_not_built_again():
+    model, by_columns, built = fitted(), np.asfortranarray(X), []
+    for _ in range(4):
+        model.partial_fit(by_columns, Y)
+        built.append(shortcuts._shortcuts[id(model)].get("partial_fit"))
+    assert built[1] is built[3] is not None
+
+
+def test_a_stream_follows_a_parameter_that_a_subclass_hides():
+    class Small(MLPClassifier):
+        def __init__(self):
+            super().__init__((3,), random_state=0)
+
+    model = Small()
+    for _ in range(3):
+        model.partial_fit(X, Y, classes=np.unique(Y))
+    model.learning_rate_init = 0.1
+    expected = model._view(_state=copy.deepcopy(model._state)).partial_fit(X, Y)
+    assert_same_weights(model.partial_fit(X, Y), expected)
+
+
+def test_a_stream_ignores_edits_of_absent_weights():
+    mask = np.eye(6, 7, dtype=bool).tolist()
+    model, copies, train = streams("multiclass", connectivity=[mask, None])
+    for _ in range(4):
+        train(slice(40))
+        model.coefs_[0].fill(0.1), copies[0].coefs_[0].fill(0.1)
+
+
+def test_a_verbose_stream_says_when_its_patience_has_run_out(capsys):
+    model = make(verbose=True, tol=10, n_iter_no_change=2)
+    for _ in range(4):
+        model.partial_fit(X, Y, classes=np.unique(Y))
+    assert "did not improve" in capsys.readouterr().out
+
+
+def test_threads_without_a_gil_share_no_shortcut(monkeypatch):
+    monkeypatch.setattr(shortcuts, "_has_gil", lambda: False)
+    assert shortcuts.predict(warmed(fitted()), X[:1], "prediction") is None
 
 
 def test_shortcuts_go_with_their_model():
