@@ -132,9 +132,9 @@ _SHARED = """\
 """
 
 
-def with_shared_docs(cls: T) -> T:
+def with_shared_docs(cls: T, shared: str = _SHARED) -> T:
     """Put the shared parameters and attributes in place of the line ``{shared}``."""
     # Python 3.13 strips a docstring's indentation, and earlier versions keep it.
-    shared = textwrap.dedent(_SHARED).rstrip()
+    shared = textwrap.dedent(shared).rstrip()
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{shared}", shared)
     return cls

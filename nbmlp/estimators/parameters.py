@@ -51,7 +51,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "epsilon": [_POSITIVE],
     "n_iter_no_change": [COUNT, Options(Real, {np.inf})],
     "max_fun": [COUNT],
-    "max_time": [Interval(Real, 0, None, closed="neither"), Options(Real, {np.inf}), None],
+    "max_time": [_POSITIVE, Options(Real, {np.inf}), None],
     "scoring": [StrOptions({"loss", "brier", *get_scorer_names()}), callable, None],
     "progress": ["boolean"],
     "dropout": [_FRACTION, list, tuple, np.ndarray],

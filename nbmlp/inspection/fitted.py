@@ -4,7 +4,6 @@ import copy
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,8 +11,6 @@ from nbmlp.backends.interface import Workspace
 from nbmlp.estimators import inputs, parameters, weights
 from nbmlp.estimators.base import BaseMLP
 from nbmlp.network.initialization import Parameters, without_absent
-from nbmlp.network.parts import Loss
-from nbmlp.registry import bind, is_available
 from nbmlp.training import device_input, tables
 from nbmlp.training.flat import FlatLayout, Vector
 from nbmlp.training.options import Data
@@ -58,8 +55,7 @@ class Fitted:
             raise ValueError(
                 f"y has {n_targets} columns, but the model was fitted to {network['n_targets']}."
             )
-        if is_available(Loss, loss := model._state["traced_from"]["loss"]):
-            model._check_targets(y, bind(Loss, loss))
+        model._check_targets_if_able(y, model._state["traced_from"]["loss"])
         sample_weight = device_input.to_host(sample_weight, "sample_weight", self.placement)
         return Data(X, y, tables.as_weights(sample_weight, y))
 
@@ -88,12 +84,3 @@ class Fitted:
 
     def open(self, dtype: Any) -> Workspace:
         return self.placement.open(dtype, self.network["sizes"])
-
-
-def bind_data(workspace: Workspace, data: Data) -> None:
-    ones: NDArray[Any] = np.broadcast_to(np.ones(1, data.y.dtype), (len(data.y), 1))
-    workspace.bind("X", data.X)
-    workspace.bind("y", data.y)
-    workspace.bind(
-        "sample_weight", ones if data.sample_weight is None else data.sample_weight[:, None]
-    )

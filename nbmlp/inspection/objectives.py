@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from nbmlp.inspection.fitted import Fitted, bind_data
+from nbmlp.inspection.fitted import Fitted
 from nbmlp.training.compiled_objective import CompiledObjective
 from nbmlp.training.flat import Vector
 from nbmlp.training.options import Data
+from nbmlp.training.tables import bind_data
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Plans that write a derivative for each row to the table ``result``."""
 
-import functools
 from typing import NamedTuple
 
 from nbmlp.graph.calls import Plan
@@ -11,12 +10,10 @@ from nbmlp.graph.symbols import Symbol
 from nbmlp.graph.tangents import tangents
 from nbmlp.network.description import Task
 from nbmlp.training.objective_plans import DIRECTION, FixedObjective
-from nbmlp.training.plans import OUTPUTS, Shapes
+from nbmlp.training.plans import OUTPUTS, Shapes, remember
 
 COLUMN = "jacobian/column"  # the input that says which output to differentiate
 TARGET_SCALE = "prediction/scale"  # the input that brings a prediction to the units of y
-
-_remember = functools.lru_cache(maxsize=128)
 
 
 class Subject(NamedTuple):
@@ -49,13 +46,13 @@ class _Mapping(FixedObjective):
         return plan(self.graph, {}, outputs={"result": result}, sparse=self._sparse)
 
 
-@_remember
+@remember
 def input_gradient_plan(subject: Subject) -> Plan:
     model = _Mapping(subject)
     return model.emit(*gradients(model.graph, [model.output], [model.x]))
 
 
-@_remember
+@remember
 def input_jacobian_plan(subject: Subject) -> tuple[Plan, str]:
     """Plan the gradient of the output's column `COLUMN`, and name the axis of those columns."""
     model = _Mapping(subject)
@@ -64,7 +61,7 @@ def input_jacobian_plan(subject: Subject) -> tuple[Plan, str]:
     return model.emit(*propagate_back(graph, [(model.output, chosen)], [model.x])), axis
 
 
-@_remember
+@remember
 def input_jvp_plan(subject: Subject) -> Plan:
     """Plan the output's change along the table `DIRECTION`."""
     model = _Mapping(subject)
@@ -72,7 +69,7 @@ def input_jvp_plan(subject: Subject) -> Plan:
     return model.emit(*tangents(model.graph, [model.output], {model.x: direction}))
 
 
-@_remember
+@remember
 def weight_jvp_plan(subject: Subject) -> Plan:
     """Plan the output's change along the inputs ``direction/parameter``."""
     model = _Mapping(subject)

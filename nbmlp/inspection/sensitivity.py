@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 
 from nbmlp.graph.calls import Plan
 from nbmlp.inspection import plans
-from nbmlp.inspection.fitted import Fitted, bind_data
+from nbmlp.inspection.fitted import Fitted
 from nbmlp.network.objective import PER_WEIGHT
 from nbmlp.training import device_input, tables
 from nbmlp.training.compiled_objective import write_direction
@@ -40,7 +40,7 @@ def input_gradient(model: Any, X: Any, y: Any) -> NDArray[Any]:
     data = fitted.data(X, y)
     plan = plans.input_gradient_plan(_subject(fitted, "loss", X=data.X))
     with _loaded(fitted, plan, data.X) as forward:
-        bind_data(forward.workspace, data)
+        tables.bind_data(forward.workspace, data)
         forward.workspace.write({PER_WEIGHT: 1.0})
         return _result(fitted, plan, forward, data.X)
 

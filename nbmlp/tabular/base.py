@@ -3,7 +3,6 @@
 import abc
 import time
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from nbmlp.estimators import parameters
 from nbmlp.estimators.many import fit_many
 from nbmlp.estimators.state import is_fitted_attribute
-from nbmlp.sklearn_private import Interval, InvalidParameterError
+from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.tabular import recipe
 from nbmlp.tabular.columns import Column, Table, is_missing, unmasked
 from nbmlp.tabular.preprocessing import Preprocessor
@@ -30,7 +29,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
     """A bagged ensemble for a raw table. Subclasses declare the parameters and read the targets."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_estimators": [Interval(Integral, 1, None, closed="left")],
+        "n_estimators": [parameters.COUNT],
         "member_params": [Mapping, None],
         **{name: parameters.CONSTRAINTS[name] for name in _SHARED},
     }

@@ -1,6 +1,5 @@
 """The tabular classifier and regressor."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
@@ -11,6 +10,7 @@ from sklearn.utils import check_array
 
 from nbmlp.estimators import labels
 from nbmlp.estimators.classifier import MLPClassifier
+from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.estimators.scaling import Scaling, allowed_scaling, measure
 from nbmlp.network.parts import Loss
@@ -44,8 +44,7 @@ feature_names_in_ : ndarray of str
 
 
 def _with_shared_docs(cls: T) -> T:
-    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{shared}", _SHARED)
-    return cls
+    return with_shared_docs(cls, _SHARED)
 
 
 @_with_shared_docs

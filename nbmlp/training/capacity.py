@@ -53,7 +53,7 @@ def check_fits(network: Network, data: Data, options: Options) -> None:
 
 def _rows_at_once(network: Network, n_samples: int, options: Options) -> int:
     """Count the rows whose layers are held together. Most large batches are taken in blocks."""
-    if options.batch_size == "auto" or options.solver not in OPTIMIZERS:
+    if options.solver not in OPTIMIZERS:
         return min(n_samples, _FEWEST_BLOCK_ROWS)
-    n_rows = min(n_samples, int(options.batch_size))
+    n_rows = min(n_samples, options.rows_per_batch)
     return n_rows if network["couples_rows"] else min(n_rows, _FEWEST_BLOCK_ROWS)

@@ -10,8 +10,9 @@ from nbmlp.graph.calls import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.objective import PENALTY_SHARE, PER_WEIGHT
 from nbmlp.training.flat import FlatLayout, Vector
-from nbmlp.training.objective_plans import DIRECTION, TOTAL, curvature_plan, objective_plan
+from nbmlp.training.objective_plans import DIRECTION, curvature_plan, objective_plan
 from nbmlp.training.options import Data
+from nbmlp.training.plans import TOTAL
 from nbmlp.training.selection import is_sparse
 
 

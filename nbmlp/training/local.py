@@ -8,8 +8,9 @@ from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.options import Data, Options, Progress
 from nbmlp.training.selection import Rows, is_sparse, reading
+from nbmlp.training.tables import bind_data
 from nbmlp.training.trainer import Trainer
-from nbmlp.training.validation import SeparateValidator, Validation, Validator, bind_data, split
+from nbmlp.training.validation import SeparateValidator, Validation, Validator, split
 
 
 class LocalTrainer(Trainer):

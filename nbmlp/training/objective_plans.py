@@ -3,7 +3,6 @@
 A step handles one block of rows. It adds to the tally, or to the inputs ``total/parameter``.
 """
 
-import functools
 from collections.abc import Sequence
 
 from nbmlp.graph.calls import Plan
@@ -12,11 +11,9 @@ from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node
 from nbmlp.graph.planning import plan
 from nbmlp.graph.tangents import tangents
 from nbmlp.network.objective import PER_WEIGHT
-from nbmlp.training.plans import Shapes
+from nbmlp.training.plans import TOTAL, Shapes, remember
 
-TOTAL, DIRECTION = "total", "direction"  # prefixes to the name of a parameter
-
-_remember = functools.lru_cache(maxsize=128)
+DIRECTION = "direction"  # a prefix to the name of a parameter
 
 
 class FixedObjective:
@@ -75,7 +72,7 @@ def _thaw_with_shares(graph: Graph, frozen: Frozen) -> dict[str, Node]:
     return graph.thaw((rows, frozen[1]), {"sample_weight": shares})
 
 
-@_remember
+@remember
 def objective_plan(frozen: Frozen, shapes: Shapes, sparse: bool, with_gradient: bool) -> Plan:
     """Plan tallying the objective, and perhaps totalling its gradient."""
     model = FixedObjective(frozen, shapes)
@@ -83,7 +80,7 @@ def objective_plan(frozen: Frozen, shapes: Shapes, sparse: bool, with_gradient: 
     return plan(model.graph, updates, tallies=list(model.terms.values()), sparse=["X"] * sparse)
 
 
-@_remember
+@remember
 def curvature_plan(frozen: Frozen, shapes: Shapes, sparse: bool, gauss_newton: bool) -> Plan:
     """Plan totalling the product of the curvature with the inputs ``direction/parameter``."""
     model = FixedObjective(frozen, shapes)

@@ -17,8 +17,9 @@ from nbmlp.training.averaging import ITERATE, SHARE
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
 
 Shapes = tuple[tuple[str, Shape], ...]  # of the parameters
+TOTAL = "total"  # a prefix to the name of a parameter, for the input that sums its gradient
 
-_remember = functools.lru_cache(maxsize=128)
+remember = functools.lru_cache(maxsize=128)
 
 
 class Step(NamedTuple):
@@ -53,9 +54,7 @@ class _Differentiated:
         self.gradient = {name: outputs.get(f"gradient/{name}", g) for name, g in plain}
 
     def totals(self) -> dict[str, Node]:
-        return {
-            name: self.graph.input(f"total/{name}", g.shape) for name, g in self.gradient.items()
-        }
+        return {k: self.graph.input(f"{TOTAL}/{k}", g.shape) for k, g in self.gradient.items()}
 
     def updates(self, step: Step, gradient: dict[str, Node]) -> dict[str, Node]:
         """Apply the optimiser, then the constraints, then the averaging."""
@@ -87,7 +86,7 @@ class _Differentiated:
         return updates
 
 
-@_remember
+@remember
 def step_plan(step: Step) -> Plan:
     """Plan an optimiser's step. The tally gains the batch's objective times its number of rows."""
     model = _Differentiated(step.graph, step.shapes, step.averages)
@@ -96,7 +95,7 @@ def step_plan(step: Step) -> Plan:
     return plan(graph, updates, tallies=tallies, sparse=["X"] * step.sparse)
 
 
-@_remember
+@remember
 def gradient_plan(frozen: Frozen, shapes: Shapes, sparse: bool, averages: bool = False) -> Plan:
     """Plan adding a batch's gradients to the inputs ``total/name``, and tallying its objective."""
     model = _Differentiated(frozen, shapes, averages)
@@ -105,7 +104,7 @@ def gradient_plan(frozen: Frozen, shapes: Shapes, sparse: bool, averages: bool =
     return plan(graph, updates, tallies=model.terms, sparse=["X"] * sparse)
 
 
-@_remember
+@remember
 def update_plan(step: Step) -> Plan:
     """Plan an optimiser's step along the totals that `gradient_plan` made, and clearing those."""
     model = _Differentiated(step.graph, step.shapes, step.averages)
@@ -114,7 +113,7 @@ def update_plan(step: Step) -> Plan:
     return plan(graph, model.updates(step, totals) | cleared)
 
 
-@_remember
+@remember
 def output_plan(frozen: Frozen, task: Task, output: str, sparse: bool, tally: str | None) -> Plan:
     """Plan writing to the table ``result``.
 

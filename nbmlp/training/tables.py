@@ -9,8 +9,10 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite
 
 from nbmlp.backends.cuda.arrays import DeviceArray
+from nbmlp.backends.interface import Workspace
 from nbmlp.backends.tables import CONVERTIBLE, Converted
 from nbmlp.sklearn_private import check_sample_weight
+from nbmlp.training.options import Data
 
 _AT_ONCE = 2**18  # elements of a memory map
 
@@ -122,3 +124,12 @@ def as_weights(sample_weight: Any, y: Any) -> NDArray[Any] | None:
         if weights.sum(dtype=float) > 1 / float(np.finfo(y.dtype).tiny):
             raise ValueError(f"The sample weights are too large for {y.dtype}; scale them down.")
     return weights
+
+
+def bind_data(workspace: Workspace, data: Data) -> None:
+    """Attach the tables that a plan with a loss reads."""
+    X, y, weights = data
+    ones = np.broadcast_to(np.ones(1, y.dtype), (len(y), 1))
+    workspace.bind("X", X)
+    workspace.bind("y", y)
+    workspace.bind("sample_weight", ones if weights is None else weights[:, None])

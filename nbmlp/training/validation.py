@@ -16,6 +16,7 @@ from nbmlp.training.options import Data
 from nbmlp.training.plans import output_plan
 from nbmlp.training.prediction import Forward
 from nbmlp.training.selection import Rows, is_sparse
+from nbmlp.training.tables import bind_data
 
 # "score" is accuracy or R². A function takes the held-out rows, or None if the validation data are
 # separate, and returns a function that scores weights.
@@ -27,15 +28,6 @@ class Validation(NamedTuple):
 
     scoring: Scoring = "score"
     data: Data | None = None
-
-
-def bind_data(workspace: Workspace, data: Data) -> None:
-    """Attach the tables that a plan with a loss reads."""
-    X, y, weights = data
-    ones = np.broadcast_to(np.ones(1, y.dtype), (len(y), 1))
-    workspace.bind("X", X)
-    workspace.bind("y", y)
-    workspace.bind("sample_weight", ones if weights is None else weights[:, None])
 
 
 def split(
