@@ -111,10 +111,9 @@ def _warm_training(arguments: argparse.Namespace) -> None:
     parameters, outcomes = _parameters(arguments), []
     X = np.random.default_rng(0).normal(size=(_N_ROWS, 4))
     for name, estimator, y in _targets(parameters.get("loss")):
+        tables = _tables(arguments, X, arguments.sparse)
         try:
-            for table, hidden in itertools.product(
-                _tables(arguments, X, arguments.sparse), _DEPTHS
-            ):
+            for table, hidden in itertools.product(tables, _DEPTHS):
                 model = estimator().set_params(hidden_layer_sizes=hidden, random_state=0)
                 _predict(model.set_params(**parameters | {"max_iter": 2}).fit(table, y), table)
             outcomes.append("ready")

@@ -113,9 +113,8 @@ class SAM(Regularizer):
     ) -> Weights:
         ascent = objective.gradient(weights, x, y)
         scale = radius / (_norm(ascent) + 1e-12)
-        return objective.gradient(
-            {name: w + scale * ascent[name] for name, w in weights.items()}, x, y
-        )
+        moved = {name: w + scale * ascent[name] for name, w in weights.items()}
+        return objective.gradient(moved, x, y)
 
     def check(self, *, radius: float) -> None:
         _require(radius >= 0, "sam needs a radius of at least 0", radius)

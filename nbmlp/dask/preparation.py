@@ -117,19 +117,16 @@ class Preparation:
         self, cluster: Cluster, survey: Survey, encoder: Encoder, seed: int, cuts: tuple[float, ...]
     ) -> list[list[Shard]]:
         has_weights = survey.has_weights or encoder.class_factors is not None
-        layout, size = (
-            encoder.layout._replace(has_weights=has_weights),
-            self._options.rows_per_batch,
-        )
-        return shards.deal(cluster, survey.partitions, encoder, layout, size, seed, cuts)
+        layout = encoder.layout._replace(has_weights=has_weights)
+        batch_size = self._options.rows_per_batch
+        return shards.deal(cluster, survey.partitions, encoder, layout, batch_size, seed, cuts)
 
     def _deal_validation(
         self, cluster: Cluster, given: Given, encoder: Encoder, seed: int
     ) -> list[list[Shard]]:
+        dtype = encoder.layout.dtype
         try:
-            survey = reading.survey(
-                cluster, self._estimator, given, encoder.layout.dtype, reset=False
-            )
+            survey = reading.survey(cluster, self._estimator, given, dtype, reset=False)
             return self._deal(cluster, survey, encoder, seed, (0.0, 1.0))
         except ValueError as error:
             raise ValueError(f"In the validation data (X_val, y_val): {error}") from error
@@ -142,9 +139,8 @@ class Preparation:
         widths = *network["widths"][:-1], network["n_targets"]
         model = estimator._for_tasks()._view(random_state=generator)
         parcel = cluster.share((model, self._source, network["task"], widths, self._options))
-        values, position = cluster.submit(
-            _draw, parcel, sample.data, replica=sample.replica
-        ).result()
+        drawing = cluster.submit(_draw, parcel, sample.data, replica=sample.replica)
+        values, position = drawing.result()
         generator.set_state(position)
         return weights.with_assigned(values, self._inherited, network, np.dtype(float))
 

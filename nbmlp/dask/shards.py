@@ -98,9 +98,8 @@ def _shuffle(
         blocks.append(da.from_delayed(block, shape, layout.dtype))
         start += n_rows
     method = "tasks" if max(n_shards, len(blocks)) <= _MOST_FOR_TASKS else "p2p"
-    regrouped = da.concatenate(blocks, axis=1).rechunk(
-        (1, -1, -1), block_size_limit=_SHARD_BYTES, method=method
-    )
+    whole = da.concatenate(blocks, axis=1)
+    regrouped = whole.rechunk((1, -1, -1), block_size_limit=_SHARD_BYTES, method=method)
     futures = cluster.keep(distributed.futures_of(cluster.client.persist(regrouped)))
     return sorted(futures, key=lambda future: future.key)
 

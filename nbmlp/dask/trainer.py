@@ -54,9 +54,8 @@ class ClusterTrainer(EpochTrainer):
         super().__init__(setup.network, parameters, progress, setup.options, bool(held_out))
         self._cluster, self._rounds = cluster, _in_rounds(shards, setup)
         self._setup, self._boost = cluster.share(setup), setup.boost
-        self._validator = (
-            ClusterValidator(cluster, self._setup, held_out, scoring) if held_out else None
-        )
+        if held_out:
+            self._validator = ClusterValidator(cluster, self._setup, held_out, scoring)
         self._state = parameters, progress["moments"], progress["n_steps"]
         self._ahead = parameters  # where the replicas begin the next round
 

@@ -38,10 +38,8 @@ class _Rescheduling(distributed.SchedulerPlugin):
     async def _watch(self, scheduler: Any) -> None:
         await asyncio.sleep(_INTERVAL)
         while self in scheduler.plugins.values():
-            stuck = {
-                task.key: "processing" for task in scheduler.unrunnable if task.loose_restrictions
-            }
-            scheduler.transitions(stuck, "nbmlp-rescheduling")
+            stuck = [task.key for task in scheduler.unrunnable if task.loose_restrictions]
+            scheduler.transitions(dict.fromkeys(stuck, "processing"), "nbmlp-rescheduling")
             await asyncio.sleep(_INTERVAL)
 
     async def close(self) -> None:

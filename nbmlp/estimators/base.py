@@ -13,12 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators import inputs, parameters, shortcuts, weights
 from nbmlp.estimators.class_weights import weigh
-from nbmlp.estimators.design import (
-    bind_activations,
-    bind_design,
-    can_change_unseen,
-    read_source,
-)
+from nbmlp.estimators.design import bind_activations, bind_design, can_change_unseen, read_source
 from nbmlp.estimators.history import History
 from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.estimators.scoring import read_scoring
@@ -291,9 +286,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             multiclass = task == "multiclass"
             with single_threaded_blas():
                 bias = loss.call(loss.part.initial_bias, y, sample_weight, multiclass=multiclass)
-            values[f"intercept/{len(widths) - 2}"] = np.full(
-                (1, network["widths"][-1]), bias, float
-            )
+            shape = 1, network["widths"][-1]
+            values[f"intercept/{len(widths) - 2}"] = np.full(shape, bias, float)
         return network, values, new_progress(random_state, options)
 
     def _resume(

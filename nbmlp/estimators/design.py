@@ -112,9 +112,8 @@ def regularizer_names(regularizers: Mapping[Any, Any] | None) -> set[str]:
 
 def _bind_regularizers(source: Source, n_hidden: int) -> list[Bound[Regularizer]]:
     given = [(ALPHA, "l2", source["alpha"])]
-    given += [
-        (registry.name_of(key), key, value) for key, value in (source["regularizers"] or {}).items()
-    ]
+    for key, value in (source["regularizers"] or {}).items():
+        given.append((registry.name_of(key), key, value))
     for parameter, name in _SHORTHANDS.items():
         value = source[parameter]
         if is_list(value) and all(is_finite_number(item) and item == 0 for item in value):

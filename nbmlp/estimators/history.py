@@ -32,9 +32,9 @@ class History:
             scores = unseen + self._scores + [epoch.score for epoch in trainer.validations]
             losses = unseen + self._losses + [epoch.loss for epoch in trainer.validations]
         best_loss = min([self._best_loss, *trainer.losses])
-        best_epoch = (
-            self._n_epochs + trainer.best_epoch if trainer.best_epoch else self._start_epoch
-        )
+        best_epoch = self._start_epoch
+        if trainer.best_epoch:
+            best_epoch = self._n_epochs + trainer.best_epoch
         return {
             "n_iter_": len(trainer.losses),
             "t_": trainer.progress["n_samples_seen"],

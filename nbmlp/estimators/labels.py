@@ -51,9 +51,9 @@ def task_of(y: Any, classes: NDArray[Any]) -> Task:
 
 def encode(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any]:
     """Make a column of positions in the sorted `classes`, or a dense indicator matrix."""
+    if y.ndim == 2 and sparse.issparse(y):
+        return y.astype(dtype).toarray(order="C")
     if y.ndim == 2:
-        return (
-            y.astype(dtype).toarray(order="C") if sparse.issparse(y) else y.astype(dtype, order="C")
-        )
+        return y.astype(dtype, order="C")
     numbers = [np.searchsorted(classes, chunk) for chunk in _chunks(y)]
     return np.concatenate(numbers, dtype=dtype)[:, None]

@@ -214,7 +214,7 @@ def _seed(fits: list[_Fit]) -> None:
 
 
 def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outcomes:
-    """Run the fits."""
+    """Run the fits on the crew's threads, each with its share of the time that is left."""
     config, all_queued = get_config(), threading.Event()
     outcomes: Outcomes = {}
 

@@ -147,11 +147,8 @@ def _loss_chooses_every_bias(given: Mapping[str, Any]) -> bool:
 
 def hidden_widths(hidden_layer_sizes: Any) -> list[int]:
     """Read `hidden_layer_sizes`."""
-    sizes = (
-        list(hidden_layer_sizes)
-        if isinstance(hidden_layer_sizes, Iterable)
-        else [hidden_layer_sizes]
-    )
+    is_several = isinstance(hidden_layer_sizes, Iterable)
+    sizes = list(hidden_layer_sizes) if is_several else [hidden_layer_sizes]
     if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
         raise InvalidParameterError(f"hidden_layer_sizes must be > 0 and whole, got {sizes}.")
     return [int(size) for size in sizes]

@@ -93,9 +93,8 @@ def watchers_of(
             watchers.append(Callback(callback, snapshot))
         tasks = None
         if CallbackTasks.are_wanted(estimator):
-            tasks = CallbackTasks(
-                estimator, int(estimator.max_iter), take(data[0], None), *data[1:]
-            )
+            X, y, weights = data
+            tasks = CallbackTasks(estimator, int(estimator.max_iter), take(X, None), y, weights)
             watchers.append(ScikitLearnCallbacks(tasks, snapshot))
         yield watchers
         if tasks:

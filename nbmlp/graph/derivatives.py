@@ -29,9 +29,8 @@ def propagate_back(
         contribute(value, graph.spread(seed, value.shape))
     for node in reversed(order):
         if node in adjoints and node in active and node not in leaves:
-            for arg, adjoint in zip(
-                node.args, _pull_back(graph, node, adjoints[node]), strict=False
-            ):
+            pulled = _pull_back(graph, node, adjoints[node])
+            for arg, adjoint in zip(node.args, pulled, strict=False):
                 if adjoint is not None and arg in active:
                     contribute(arg, _undo_broadcast(graph, adjoint, arg))
     return [adjoints.get(x) or graph.spread(graph.constant(0), x.shape) for x in variables]

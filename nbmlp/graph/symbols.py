@@ -172,9 +172,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if isinstance(key, Symbol) and key.dims == _COLUMN and self.ndim == 2:
             if not key.boolean:
                 shape = key.node.shape[0], node.shape[1]
-                return Symbol(
-                    graph, graph.node("gather", (node, key.node), shape), _MATRIX, self.boolean
-                )
+                gathered = graph.node("gather", (node, key.node), shape)
+                return Symbol(graph, gathered, _MATRIX, self.boolean)
         elif isinstance(key, tuple) and len(key) == 2:
             rows, columns = key
             if self.ndim == 2 and _is_everything(rows) and isinstance(columns, slice):

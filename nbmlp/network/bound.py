@@ -58,9 +58,9 @@ class Bound(Generic[P]):
     def _lists(self, given: Mapping[str, Any]) -> dict[str, list[float]]:
         """Find the numbers that were given for each hidden layer, where only those use them."""
         part = self.part
-        if not isinstance(part, Regularizer) or [m for m in part.METHODS if part.method(m)] != [
-            "perturb_hidden"
-        ]:
+        if not isinstance(part, Regularizer):
+            return {}
+        if [name for name in part.METHODS if part.method(name)] != ["perturb_hidden"]:
             return {}
         return {
             name: [complete(self.label, {name: 0.0}, {name: value})[name] for value in values]

@@ -72,9 +72,8 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
     outputs = {"raw": z.node, "loss": chain(losses, sample_weight).node}
     outputs |= {f"layer/{i}": h.node for i, h in enumerate(inputs)}
     if link := loss.part.link:
-        linked = tracer.conform(
-            link, tracer.call(loss, link, z, weights=layers.weights), y.node.shape
-        )
+        result = tracer.call(loss, link, z, weights=layers.weights)
+        linked = tracer.conform(link, result, y.node.shape)
         tracer.keep_rows_apart(link, linked, [z])
         outputs["prediction"] = linked.node
     outputs |= training_outputs(layers, (x, y, sample_weight), losses)

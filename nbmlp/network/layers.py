@@ -96,11 +96,9 @@ class Layers:
             self._add_matrix(f"{PROJECTION}/{layer}", layer, units)
 
     def _add_affine(self, layer: int, axis: str) -> None:
-        graph, name = self.tracer.graph, f"coef/{layer}"
+        graph, name, bias = self.tracer.graph, f"coef/{layer}", f"intercept/{layer}"
         self._add_matrix(name, layer, axis)
-        self.weights[f"intercept/{layer}"] = self.tracer.parameter(
-            f"intercept/{layer}", (ONE, axis)
-        )
+        self.weights[bias] = self.tracer.parameter(bias, (ONE, axis))
         mask = self.design.connectivity[layer] if self.design.connectivity else None
         if mask is not None:
             if mask.shape != (shape := self.weights[name].shape):

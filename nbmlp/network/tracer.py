@@ -115,9 +115,8 @@ def activate(
     graph, shape = tracer.graph, z[0].node.shape
 
     def value(at: Weights) -> Symbol:
-        return tracer.conform(
-            function, tracer.call(activation, function, *z, weights=at, layer=layer), shape
-        )
+        result = tracer.call(activation, function, *z, weights=at, layer=layer)
+        return tracer.conform(function, result, shape)
 
     tracer.keep_rows_apart(function, h := value(weights), [*z, *weights.values()])
     if derivative is None:

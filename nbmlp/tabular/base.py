@@ -182,18 +182,18 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         check_is_fitted(self, "estimators_")
         table = Table(X)
         columns = table.matching(self._fields, self._by_name, type(self).__name__)
-        members = [
-            m
-            if (m.device, m.n_jobs) == (self.device, self.n_jobs)
-            else m._view(device=self.device, n_jobs=self.n_jobs)
-            for m in self.estimators_
-        ]
-        means = []
+        members, means = [self._placed(member) for member in self.estimators_], []
         for start in range(0, table.n_rows, _AT_ONCE):
             features = self.preprocessor_.transform(_take(columns, slice(start, start + _AT_ONCE)))
             total = sum(getattr(member, method)(features).astype(float) for member in members)
             means.append(total / len(members))
         return np.concatenate(means)
+
+    def _placed(self, member: Any) -> Any:
+        """Make a member follow this estimator's `device` and `n_jobs`, which may have changed."""
+        if (member.device, member.n_jobs) == (self.device, self.n_jobs):
+            return member
+        return member._view(device=self.device, n_jobs=self.n_jobs)
 
 
 def _as_vector(y: Any, reader: str) -> NDArray[Any]:
@@ -205,13 +205,9 @@ def _as_vector(y: Any, reader: str) -> NDArray[Any]:
             f"Input y contains NaN or other missing values: {n_missing} of its {y.size} targets. "
             "Drop those rows."
         )
-    return column_or_1d(
-        np.array(y.tolist()) if y.dtype == object and _is_numeric(y) else y, warn=True
-    )
-
-
-def _is_numeric(y: NDArray[Any]) -> bool:
-    return not any(isinstance(value, str) for value in y.flat)
+    if y.dtype == object and not any(isinstance(value, str) for value in y.flat):
+        y = np.array(y.tolist())
+    return column_or_1d(y, warn=True)
 
 
 def _take(columns: list[Column], rows: Any) -> list[Column]:
@@ -225,8 +221,7 @@ def _merge_equal_rows(
 
     In a single batch, a row's weight and its repeats then give the very same model.
     """
-    keys = [
-        np.unique(values, return_inverse=True)[1] for values in (*(c.values for c in columns), y)
-    ]
+    arrays = [*(column.values for column in columns), y]
+    keys = [np.unique(values, return_inverse=True)[1] for values in arrays]
     _, rows, groups = np.unique(np.array(keys).T, axis=0, return_index=True, return_inverse=True)
     return _take(columns, rows), y[rows], np.bincount(groups.ravel(), weights).astype(float)

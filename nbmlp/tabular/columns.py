@@ -89,9 +89,10 @@ class Table:
             )
         else:
             if by_name and isinstance(names[0], str):
-                message = f"X does not have valid feature names, but {reader} was fitted with "
                 warnings.warn(
-                    f"{message}feature names. They are matched by position.", stacklevel=4
+                    f"X does not have valid feature names, but {reader} was fitted with feature "
+                    "names. They are matched by position.",
+                    stacklevel=4,
                 )
             names = self.names
         return [self._as(field, name) for field, name in zip(fields, names, strict=True)]

@@ -34,9 +34,8 @@ class Preprocessor(BaseEstimator):
         self.numbers_ = NumberEncoder().fit(numbers)
         self.n_bins_ = self.numbers_.n_bins_
         self.categories_ = CategoryEncoder(self.is_regression, self.random_state)
-        return self._join(
-            self.categories_.fit_transform(names, y) if names.size else names, numbers
-        )
+        categories = self.categories_.fit_transform(names, y) if names.size else names
+        return self._join(categories, numbers)
 
     def transform(self, columns: Sequence[Column]) -> NDArray[np.float32]:
         numbers, names = _by_kind(columns)

@@ -48,9 +48,8 @@ def _counting_plan() -> Plan:
 def checked(X: DeviceArray, dtype: Any, placement: Placement) -> DeviceArray:
     """Make sure, where it lies, that every element of `X` is finite as `dtype`."""
     X, (n_rows, n_features) = X.read_as(dtype), X.shape
-    with contextlib.closing(
-        placement.open(dtype, Graph().sizes | {"features": n_features})
-    ) as workspace:
+    sizes = Graph().sizes | {"features": n_features}
+    with contextlib.closing(placement.open(dtype, sizes)) as workspace:
         routine = workspace.load(_counting_plan(), min(n_rows, workspace.block_rows))
         workspace.bind("X", X)
         routine.run(np.arange(n_rows))

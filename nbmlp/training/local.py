@@ -62,6 +62,5 @@ class LocalTrainer(Trainer):
         else:  # replay the first draw, so that no row that was trained on is held out
             random_state = copy.deepcopy(random_state)
             random_state.set_state(self.progress["split"])
-        return split(
-            self.data, self.network["task"], self.options.validation_fraction, random_state
-        )
+        task, fraction = self.network["task"], self.options.validation_fraction
+        return split(self.data, task, fraction, random_state)

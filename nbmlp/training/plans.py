@@ -59,18 +59,14 @@ class _Differentiated:
     def updates(self, step: Step, gradient: dict[str, Node]) -> dict[str, Node]:
         """Apply the optimiser, then the constraints, then the averaging."""
         graph, optimizer, moved = self.graph, OPTIMIZERS[step.solver], {}
-        settings = {
-            k: scalar(graph, f"optimizer/{k}") for k in signature(optimizer.update).defaults
-        }
+        names = signature(optimizer.update).defaults
+        settings = {name: scalar(graph, f"optimizer/{name}") for name in names}
         updates: dict[str, Node] = {}
         for name, g in gradient.items():
             moments = [graph.input(f"{moment}/{name}", g.shape) for moment in optimizer.moments]
-            inputs = [
-                Symbol(graph, x) for x in (self.weights[name], g, graph.input(RATE), *moments)
-            ]
-            moved[f"stepped/{name}"], *rest = (
-                x.node for x in optimizer.update(*inputs, **settings)
-            )
+            inputs = self.weights[name], g, graph.input(RATE), *moments
+            results = optimizer.update(*(Symbol(graph, x) for x in inputs), **settings)
+            moved[f"stepped/{name}"], *rest = (x.node for x in results)
             updates |= {old.detail: new for old, new in zip(moments, rest, strict=True)}
         after, share = graph.thaw(self.frozen, self.weights | moved), scalar(graph, SHARE)
         for name, w in self.weights.items():
@@ -134,9 +130,9 @@ def output_plan(frozen: Frozen, task: Task, output: str, sparse: bool, tally: st
     else:
         result = OUTPUTS[output](*arguments).node if output in OUTPUTS else nodes[output]
     x = nodes["layer/0"]
-    tallies = (
-        [{"loss": nodes["loss"], "input": graph.apply("subtract", x, x)}[tally]] if tally else []
-    )
+    tallies = []
+    if tally:
+        tallies.append(nodes["loss"] if tally == "loss" else graph.apply("subtract", x, x))
     return plan(graph, {}, tallies=tallies, outputs={"result": result}, sparse=["X"] * sparse)
 
 

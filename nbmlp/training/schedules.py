@@ -31,10 +31,8 @@ def step_rates(
 
     `first_epoch` counts the epochs before this call of `fit`.
     """
-    rates, epochs = (
-        np.full(len(fractions), epoch_rate(options, progress)),
-        progress["n_epochs"] + fractions,
-    )
+    rates = np.full(len(fractions), epoch_rate(options, progress))
+    epochs = progress["n_epochs"] + fractions
     if callable(options.learning_rate):
         results = [options.learning_rate(epoch) for epoch in epochs.tolist()]
         try:
@@ -47,7 +45,6 @@ def step_rates(
     elif options.learning_rate == "cosine":
         rates *= (1 + np.cos(np.pi * (epochs - first_epoch) / options.max_iter)) / 2
     if options.warmup_steps:
-        rates *= np.minimum(
-            1, (progress["n_steps"] + 1 + np.arange(len(rates))) / options.warmup_steps
-        )
+        steps = progress["n_steps"] + 1 + np.arange(len(rates))
+        rates *= np.minimum(1, steps / options.warmup_steps)
     return rates

@@ -57,9 +57,8 @@ class _InBlocks:
             }
             if SEED in values:  # rows are numbered within a block, so each needs its own draws
                 values[SEED] = (values[SEED] + _SEED_STRIDE * np.arange(n_blocks)) % COUNTER_LIMIT
-            self._gradient.run(
-                batch, values | {PENALTY_SHARE: np.full(n_blocks, 1 / n_blocks)}, meanwhile
-            )
+            shares = {PENALTY_SHARE: np.full(n_blocks, 1 / n_blocks)}
+            self._gradient.run(batch, values | shares, meanwhile)
             self._tally += len(batch) * self._gradient.take_tally()
             self._update.run(batch[:1], values)
 

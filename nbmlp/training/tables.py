@@ -56,13 +56,8 @@ def _check_indices(matrix: Any) -> None:
 
 def as_float(values: Any, dtype: Any, name: str) -> NDArray[Any]:
     """Make a C-ordered array of `dtype`, copying only if needed. Overflow is an error."""
-    flags = values.flags
-    if (
-        type(values) is np.ndarray
-        and values.dtype == dtype
-        and flags.c_contiguous
-        and flags.aligned
-    ):
+    is_dense = values.flags.c_contiguous and values.flags.aligned
+    if is_dense and type(values) is np.ndarray and values.dtype == dtype:
         return values
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.require(values, dtype, ["C", "ALIGNED", "ENSUREARRAY"])

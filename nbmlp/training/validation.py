@@ -50,9 +50,7 @@ def split(
             "dataset. Or set early_stopping=False."
         )
     for name, rows in ("training", training), ("validation", held_out):
-        if len(rows) == 0 or (
-            data.sample_weight is not None and not data.sample_weight[rows].any()
-        ):
+        if not (len(rows) if data.sample_weight is None else data.sample_weight[rows].any()):
             raise ValueError(
                 f"With validation_fraction={fraction}, no {name} row has a weight above zero. "
                 "Change it, or set early_stopping=False."
@@ -139,9 +137,8 @@ class Validator:
         return float(weights.sum(dtype=float) / self._total)
 
     def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
-        self.decisions = decisions = np.empty_like(
-            self._y[:, :1] if self._scoring == "brier" else self._y
-        )
+        template = self._y[:, :1] if self._scoring == "brier" else self._y
+        self.decisions = decisions = np.empty_like(template)
         self._forward(self._rows, decisions)
         loss = self._forward.routine.take_tally() / self._total
         if not (np.isfinite(decisions).all() and math.isfinite(loss)):

@@ -74,10 +74,9 @@ class Direct:
             address, stride = array.ctypes.data, array.strides[0]
             if (number := _sole_product(routine.plan, link.name)) is not None:
                 mode, call = records.LEND, routine.calls[number:].ctypes.data
+        shape = {"ndim": len(link.shape), "rows": rows, "columns": columns}
         fields = {"mode": mode, "address": address, "stride": stride, "call": call}
-        return records.pack(
-            records.LINK, ndim=len(link.shape), rows=rows, columns=columns, **fields
-        )
+        return records.pack(records.LINK, **shape, **fields)
 
 
 def _sole_product(plan: Plan, name: str) -> int | None:

@@ -80,17 +80,14 @@ class Table:
             self._describe(table.address, *table.strides, table.stored.itemsize)
         elif sparse.issparse(table):
             data = self._copy(records.DATA, table.data)
-            indptr, indices = (
-                self._copy(records.INDPTR, table.indptr),
-                self._copy(records.INDICES, table.indices),
-            )
+            indptr = self._copy(records.INDPTR, table.indptr)
+            indices = self._copy(records.INDICES, table.indices)
             self._describe(
                 data, 0, 0, table.dtype.itemsize, indptr, indices, table.indices.itemsize
             )
         else:
-            rows = np.ascontiguousarray(
-                table if table.strides[0] else table[:1]
-            )  # one, if repeated
+            distinct = table if table.strides[0] else table[:1]  # a repeated row is sent once
+            rows = np.ascontiguousarray(distinct)
             stride = table.strides[0] and rows.shape[1] * rows.itemsize
             self._describe(self._copy(records.DATA, rows), stride, rows.itemsize, rows.itemsize)
         self._sent = table

@@ -73,9 +73,8 @@ def _head(
     head, fields = piece.call.head, {}
     if head is None:
         return {}
-    for field, buffer in zip(
-        [r.B] if head.op == "sparse_product" else [r.A, r.B], head.args, strict=False
-    ):
+    factors = [r.B] if head.op == "sparse_product" else [r.A, r.B]
+    for field, buffer in zip(factors, head.args, strict=False):
         fields[field], fields[field + 1] = place(buffer)
     if head.result:
         fields[r.OUT], fields[r.OUT_STRIDE] = place(head.result)

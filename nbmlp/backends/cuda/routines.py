@@ -140,9 +140,9 @@ class _Routine(abc.ABC):
         return buffer.kind in ("input", "size") and buffer.name in self._per_step
 
     def _matrix(self, buffer: Buffer) -> memory.Matrix:
-        return (
-            self._context.inputs[buffer.name] if buffer.kind == "input" else self._matrices[buffer]
-        )
+        if buffer.kind == "input":
+            return self._context.inputs[buffer.name]
+        return self._matrices[buffer]
 
     def _place(self, buffer: Buffer) -> tuple[int, int]:
         size = self._context.dtype.itemsize
@@ -206,10 +206,8 @@ class _Routine(abc.ABC):
         self, rows: NDArray[np.int64], start: int, per_step: Mapping[str, ArrayLike]
     ) -> NDArray[Any]:
         """Upload as many steps as there is room for, and return the sizes of their batches."""
-        rows, first = (
-            rows[start : start + self._most_steps * self._batch_size],
-            start // self._batch_size,
-        )
+        rows = rows[start : start + self._most_steps * self._batch_size]
+        first = start // self._batch_size
         batch_sizes = np.minimum(np.arange(len(rows), 0, -self._batch_size), self._batch_size)
         scalars = np.zeros((len(batch_sizes), len(self._per_step)), self._context.dtype)
         scalars[:, 0] = batch_sizes
