@@ -250,13 +250,19 @@ def _fixed_offset(zone: str) -> Any:
     return datetime.datetime.strptime(match[1], "%z").tzinfo if match else None
 
 
+def _clock(zone: str) -> Any:
+    if zone == "UTC":  # Windows has no database of zones, unless tzdata is installed
+        return datetime.UTC
+    return _fixed_offset(zone) or zoneinfo.ZoneInfo(zone)
+
+
 def _read_dates(values: NDArray[Any], zone: str | None) -> Reading:
     """Read Python's dates. Each may have a zone of its own, so by default those are read in UTC."""
     are_aware = {getattr(x, "tzinfo", None) is not None for x in values if x is not None}
     if len(are_aware) > 1:
         raise ValueError("it mixes dates with and without a time zone")
     if are_aware == {True}:
-        clock = _fixed_offset(zone := zone or "UTC") or zoneinfo.ZoneInfo(zone)
+        clock = _clock(zone := zone or "UTC")
         local = (x and x.astimezone(clock).replace(tzinfo=None) for x in values)
         return DATE, zone, _seconds(np.fromiter(local, "datetime64[us]"))
     return DATE, None, _seconds(values.astype("datetime64[us]"))
