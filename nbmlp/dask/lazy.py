@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nbmlp.dask import partitions
 from nbmlp.dask.cluster import Parcel
 from nbmlp.dask.partitions import Partition
-from nbmlp.dask.scoring import Residuals, pooled
+from nbmlp.training.residuals import Residuals, pooled
 
 
 def _shipped(estimator: Any, X: Any) -> Any:

@@ -1,8 +1,10 @@
 """Checking X and y, with scikit-learn's own rules, wherever they lie."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.utils import column_or_1d
@@ -15,6 +17,7 @@ from nbmlp.sklearn_private import check_y
 from nbmlp.training import device_input, tables
 
 _SPARSE_FORMATS = "csr", "csc"
+_SMALL = 2**16  # elements
 
 
 def _validate(estimator: Any, X: Any, **options: Any) -> Any:
@@ -88,8 +91,8 @@ def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
 
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:
     """Return X, checked but for its finiteness. One on a GPU will be read as `dtype`."""
-    if _is_plain(estimator, X):
-        return X
+    if (array := bare(estimator, X)) is not None:
+        return array
     if tables.is_mapped(X):
         X = _validate(estimator, X, reset=False, ensure_all_finite=False)
         tables.check_finite(X, np.promote_types(X.dtype, np.float32))
@@ -101,12 +104,21 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
     return device_input.checked(resident, dtype, placement)
 
 
-def _is_plain(estimator: Any, X: Any) -> bool:
-    """Recognise an array of which nothing is left to check but its values, as the kernels do."""
-    return (
-        type(X) is np.ndarray
-        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
-        and X.size > 0
-        and X.dtype in (np.float32, np.float64)
-        and not hasattr(estimator, "feature_names_in_")
-    )
+def bare(estimator: Any, X: Any) -> Any:
+    """Return X as an array if only its values, which kernels check, can be wrong; or else None.
+
+    scikit-learn would take longer to check a small frame or list than to predict from it.
+    """
+    names = getattr(estimator, "feature_names_in_", None)
+    n_features = getattr(estimator, "n_features_in_", 0)
+    if names is None:
+        is_small = type(X) is list and len(X) * n_features <= _SMALL
+    elif is_pandas_dataframe(X) or is_polars_dataframe(X):
+        is_small = len(X) * n_features <= _SMALL and list(X.columns) == list(names)
+    else:
+        return None
+    if is_small:
+        with contextlib.suppress(TypeError, ValueError):
+            X = np.ascontiguousarray(X)
+    is_float = type(X) is np.ndarray and X.dtype in (np.float32, np.float64)
+    return X if is_float and X.shape[1:] == (n_features,) and X.size else None

@@ -8,8 +8,9 @@ from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.training.options import Data, Options, Progress
 from nbmlp.training.selection import Rows, is_sparse, reading
+from nbmlp.training.tables import bind_data
 from nbmlp.training.trainer import Trainer
-from nbmlp.training.validation import SeparateValidator, Validation, Validator, bind_data, split
+from nbmlp.training.validation import SeparateValidator, Validation, Validator, split
 
 
 class LocalTrainer(Trainer):
@@ -61,6 +62,5 @@ class LocalTrainer(Trainer):
         else:  # replay the first draw, so that no row that was trained on is held out
             random_state = copy.deepcopy(random_state)
             random_state.set_state(self.progress["split"])
-        return split(
-            self.data, self.network["task"], self.options.validation_fraction, random_state
-        )
+        task, fraction = self.network["task"], self.options.validation_fraction
+        return split(self.data, task, fraction, random_state)

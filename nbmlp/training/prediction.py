@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nbmlp.backends.cpu.threads import thread_limit
+from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.interface import Workspace
 from nbmlp.backends.placement import Placement
@@ -24,7 +25,7 @@ from nbmlp.training.tables import as_table, check_finite
 
 _AT_ONCE = 2**21  # elements of X, which bounds the copy if it has another type or order
 _NARROW = 256  # units in all, of which two blocks fit a core's second-level cache
-_SMALL_WORK, _SMALL_MEMORY = 2**25, 2**19  # multiply-adds, and numbers in a workspace
+_SMALL_WORK, _SMALL_MEMORY = 2**26, 2**19  # multiply-adds, and numbers in a workspace
 
 
 class Forward:
@@ -52,9 +53,13 @@ def _open(
     """Lend a `Forward`. Laying one out takes longer than a small prediction, so those reuse it."""
     (plan, sizes, _), widths, idle = output, network["widths"], []
     n_weights = sum(a * b for a, b in pairwise(widths))
-    is_small = n_rows * n_weights < _SMALL_WORK and n_weights + n_rows * sum(widths) < _SMALL_MEMORY
+    memory = n_weights + min(n_rows, CPUWorkspace.block_rows) * sum(widths)
+    is_small = n_rows * n_weights < _SMALL_WORK and memory < _SMALL_MEMORY
     if is_small and placement.gpu is None:  # only the CPU's workspace works again once closed
-        n_rows, placement = 1 << (n_rows - 1).bit_length(), Placement(n_jobs=1)
+        n_rows, placement = (
+            min(1 << (n_rows - 1).bit_length(), CPUWorkspace.block_rows),
+            Placement(n_jobs=1),
+        )
         idle = _idle(plan, tuple(sizes.items()), dtype, n_rows)
     # In one block of a narrow network, threads would spend much of their time on waiting.
     is_narrow = placement.gpu is None and not is_small and sum(widths) <= _NARROW

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import r2_score
 
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network, Task
@@ -15,7 +14,9 @@ from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
 from nbmlp.training.plans import output_plan
 from nbmlp.training.prediction import Forward
+from nbmlp.training.residuals import Residuals, pooled
 from nbmlp.training.selection import Rows, is_sparse
+from nbmlp.training.tables import bind_data
 
 # "score" is accuracy or R². A function takes the held-out rows, or None if the validation data are
 # separate, and returns a function that scores weights.
@@ -27,15 +28,6 @@ class Validation(NamedTuple):
 
     scoring: Scoring = "score"
     data: Data | None = None
-
-
-def bind_data(workspace: Workspace, data: Data) -> None:
-    """Attach the tables that a plan with a loss reads."""
-    X, y, weights = data
-    ones = np.broadcast_to(np.ones(1, y.dtype), (len(y), 1))
-    workspace.bind("X", X)
-    workspace.bind("y", y)
-    workspace.bind("sample_weight", ones if weights is None else weights[:, None])
 
 
 def split(
@@ -58,9 +50,7 @@ def split(
             "dataset. Or set early_stopping=False."
         )
     for name, rows in ("training", training), ("validation", held_out):
-        if len(rows) == 0 or (
-            data.sample_weight is not None and not data.sample_weight[rows].any()
-        ):
+        if not (len(rows) if data.sample_weight is None else data.sample_weight[rows].any()):
             raise ValueError(
                 f"With validation_fraction={fraction}, no {name} row has a weight above zero. "
                 "Change it, or set early_stopping=False."
@@ -147,9 +137,8 @@ class Validator:
         return float(weights.sum(dtype=float) / self._total)
 
     def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
-        self.decisions = decisions = np.empty_like(
-            self._y[:, :1] if self._scoring == "brier" else self._y
-        )
+        template = self._y[:, :1] if self._scoring == "brier" else self._y
+        self.decisions = decisions = np.empty_like(template)
         self._forward(self._rows, decisions)
         loss = self._forward.routine.take_tally() / self._total
         if not (np.isfinite(decisions).all() and math.isfinite(loss)):
@@ -161,7 +150,7 @@ class Validator:
         if self._scoring == "brier":
             return Scores(-self._mean(decisions[:, 0]), loss)
         if self._is_regression:
-            return Scores(float(r2_score(self._y, decisions, sample_weight=self._weights)), loss)
+            return Scores(pooled([Residuals.of(self._y, decisions, self._weights)], [1]), loss)
         return Scores(self._mean((decisions == self._y).all(axis=1)), loss)
 
 

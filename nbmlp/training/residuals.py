@@ -1,0 +1,35 @@
+"""R², from summaries of some rows that can be pooled with those of others."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Residuals(NamedTuple):
+    """What R² needs of some rows: for each target, its mean, its variance and the squared error."""
+
+    mean: NDArray[np.float64]
+    variance: NDArray[np.float64]
+    error: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, y: Any, prediction: Any, weights: Any) -> "Residuals":
+        y, prediction = (np.asarray(a, float).reshape(len(y), -1) for a in (y, prediction))
+        if y.shape != prediction.shape:
+            raise ValueError(f"y has {y.shape[1]} targets, but the model {prediction.shape[1]}.")
+        mean = y[0] + np.average(y - y[0], 0, weights)  # exact for a constant
+        return cls(mean, *(np.average((y - x) ** 2, 0, weights) for x in (mean, prediction)))
+
+
+def pooled(pieces: Sequence[Any], weights: Sequence[float]) -> float:
+    """Average the pieces' scores or, if they are `Residuals`, find the R² of all their rows."""
+    if not isinstance(pieces[0], Residuals):
+        return float(np.average(pieces, weights=weights))
+    means = np.array([piece.mean for piece in pieces])
+    _, within, error = np.average(pieces, 0, weights)
+    mean = means[0] + np.average(means - means[0], 0, weights)
+    variance = within + np.average((means - mean) ** 2, 0, weights)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.where(variance > 0, 1 - error / variance, error == 0).mean())
