@@ -24,6 +24,7 @@ from nbmlp.training.plans import PAIR, output_plan
 from nbmlp.training.tables import as_table, check_finite
 
 _AT_ONCE = 2**21  # elements of X, which bounds the copy if it has another type or order
+_FEW = 2**12  # elements, which are checked at once; the kernels check more as they read them
 _NARROW = 256  # units in all, of which two blocks fit a core's second-level cache
 _SMALL_WORK, _SMALL_MEMORY = 2**26, 2**19  # multiply-adds, and numbers in a workspace
 
@@ -119,6 +120,9 @@ def predict(
         forward.workspace.write(network["values"] | parameters)
         for start in range(0, n_rows, at_once):
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
+            # A user's scalar function might never return from NaN.
+            if isinstance(block, np.ndarray) and (network["has_scalars"] or block.size < _FEW):
+                check_finite(block, dtype)
             forward.workspace.bind("X", block)
             chosen = np.arange(block.shape[0]) if rows is None else rows
             forward(chosen, result[start : start + at_once])

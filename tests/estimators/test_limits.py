@@ -95,5 +95,6 @@ def test_memory_grows_at_most_in_proportion(grown):
         return peak_bytes(lambda: make(max_iter=1).fit(X, y).predict(X))
 
     sizes = {"n_rows": 5000, "n_features": 100, "n_classes": 200}
-    peak(**sizes)  # compiles
-    assert peak(**sizes | {grown: 10 * sizes[grown]}) <= 10 * peak(**sizes)
+    larger = sizes | {grown: 10 * sizes[grown]}
+    peak(**sizes), peak(**larger)  # the first call of a size compiles, and fills the caches
+    assert peak(**larger) <= 10 * peak(**sizes)

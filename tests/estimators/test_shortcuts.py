@@ -272,3 +272,13 @@ def test_only_built_in_networks_are_traced_once():
         network(regularizers={"l1": 0.1})["values"] != network(regularizers={"l1": 0.2})["values"]
     )
     assert network(activation="snake") is not network(activation="snake")
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_kernel_finds_one_bad_value_among_many_rows(value, dtype):
+    model, rows = fitted(activation="tanh", dtype=dtype), np.zeros((20_001, 6), dtype)
+    assert np.isfinite(model.predict_proba(rows)).all()
+    rows[-1, -1] = value
+    with pytest.raises(ValueError, match="Input X contains"):
+        model.predict_proba(rows)
