@@ -11,6 +11,7 @@ from scipy import sparse
 from nbmlp import FormulaError
 from nbmlp.estimators.design import bind_design, read_source
 from nbmlp.network.description import describe_network
+from nbmlp.training import prediction
 from tests.estimators.cases import assert_same_weights, few_epochs, fitted, make, problem
 from tests.training.test_memory import peak_bytes
 
@@ -92,9 +93,9 @@ def test_targets_and_sums_that_overflow_float32_are_refused():
 def test_memory_grows_at_most_in_proportion(grown):
     def peak(n_rows, n_features, n_classes):
         X, y = np.ones((n_rows, n_features)), np.arange(n_rows) % n_classes
+        prediction._idle.cache_clear()  # a workspace that is reused would not be counted
         return peak_bytes(lambda: make(max_iter=1).fit(X, y).predict(X))
 
     sizes = {"n_rows": 5000, "n_features": 100, "n_classes": 200}
-    larger = sizes | {grown: 10 * sizes[grown]}
-    peak(**sizes), peak(**larger)  # the first call of a size compiles, and fills the caches
-    assert peak(**larger) <= 10 * peak(**sizes)
+    peak(**sizes)  # compiles
+    assert peak(**sizes | {grown: 10 * sizes[grown]}) <= 10 * peak(**sizes)
