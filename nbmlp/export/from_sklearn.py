@@ -14,7 +14,7 @@ from nbmlp.estimators import parameters, weights
 from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.design import bind_design, read_source
 from nbmlp.estimators.regressor import MLPRegressor
-from nbmlp.estimators.state import FORMAT_VERSION, State, is_fitted_attribute
+from nbmlp.estimators.state import State, is_fitted_attribute, new_state
 from nbmlp.network.description import Task, describe_network
 from nbmlp.training.options import Progress, new_progress
 from nbmlp.training.schedules import RATE_CUT
@@ -77,13 +77,9 @@ def _state(model: Any, result: Any) -> State:
     widths = [len(model.coefs_[0]), *(len(intercept) for intercept in model.intercepts_)]
     source = read_source(result, is_sparse=False)
     design = bind_design(source, result._estimator_task, len(widths) - 2)
-    return State(
-        format=FORMAT_VERSION,
-        dtype="float32" if model.coefs_[0].dtype == np.float32 else "float64",
-        network=describe_network(_task(model), widths, design),
-        traced_from=source,
-        progress=_progress(model, result),
-    )
+    network = describe_network(_task(model), widths, design)
+    dtype = np.dtype(np.float32 if model.coefs_[0].dtype == np.float32 else np.float64)
+    return new_state(dtype, network, source, _progress(model, result))
 
 
 def _progress(model: Any, result: Any) -> Progress:
