@@ -20,6 +20,7 @@ from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.estimators import parameters, weights
 from nbmlp.estimators.design import can_change_unseen, snapshot
 from nbmlp.estimators.history import History
+from nbmlp.graph.nodes import BATCH
 from nbmlp.sklearn_private import CallbackTasks
 from nbmlp.training.capacity import count_weights
 from nbmlp.training.options import Data
@@ -100,9 +101,8 @@ class _Shortcut:
 class _Predictor(_Shortcut):
     """Computes one output, for up to `most_rows` rows."""
 
-    def __init__(self, model: Any, call: object, name: str, most_rows: int) -> None:
+    def __init__(self, model: Any, call: object, output: Output, most_rows: int) -> None:
         super().__init__(model, call, ("device", "dtype", "precision"))
-        output = Output.of(self.network, name, is_sparse=False, checks_input=False)
         workspace = CPUWorkspace(self.dtype, output.sizes, n_jobs=1)
         routine = workspace.load(output.plan, min(most_rows, _BLOCK_ROWS))
         workspace.write(self.network["values"])
@@ -125,14 +125,18 @@ def predict(model: Any, X: Any, output: str) -> NDArray[Any] | None:
     return None
 
 
-def note_prediction(model: Any, X: Any, output: str) -> None:
+def note_prediction(model: Any, X: Any, name: str) -> None:
     """Learn from a prediction that took the ordinary path."""
     network, most_rows = model._state["network"], _most_rows(model, X)
-    if most_rows and len(X) <= most_rows and not has_own_probabilities(network):
-        direct.kernel(X.dtype)  # now, so that no later call compiles
-        call = id(network), X.dtype, id(model.dtype), model.precision
-        if _is_due(model, output, call):
-            _shortcuts[id(model)][output] = _Predictor(model, call, output, most_rows)
+    if not most_rows or len(X) > most_rows or has_own_probabilities(network):
+        return
+    direct.kernel(X.dtype)  # now, so that no later call compiles
+    call = id(network), X.dtype, id(model.dtype), model.precision
+    if _is_due(model, name, call):
+        output = Output.of(network, name, is_sparse=False, checks_input=False)
+        # A formula may read `z.shape[0]`, which only the ordinary path supplies.
+        if not any(buffer[:2] == ("size", BATCH) for buffer in output.plan.buffers):
+            _shortcuts[id(model)][name] = _Predictor(model, call, output, most_rows)
 
 
 def _parameter_names(model: Any) -> list[str]:

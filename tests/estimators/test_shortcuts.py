@@ -227,6 +227,13 @@ def test_a_verbose_stream_says_when_its_patience_has_run_out(capsys):
     assert "did not improve" in capsys.readouterr().out
 
 
+def test_a_formula_that_counts_its_rows_predicts_alike_each_time():
+    model = fitted(activation=lambda z: np.tanh(z) * z.shape[0])
+    expected = model.predict_proba(X[:3])
+    for _ in range(3):
+        assert_array_equal(model.predict_proba(X[:3]), expected)
+
+
 def test_threads_without_a_gil_share_no_shortcut(monkeypatch):
     monkeypatch.setattr(shortcuts, "_has_gil", lambda: False)
     assert shortcuts.predict(warmed(fitted()), X[:1], "prediction") is None
