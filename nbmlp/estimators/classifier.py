@@ -124,7 +124,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
-        if sample_weight is None and shortcuts.partial_fit(self, X, y, classes):
+        if shortcuts.partial_fit(self, X, y, sample_weight, classes):
             return self
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             raise ValueError(
@@ -132,8 +132,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "the rows. Give a dict, such as one from sklearn.utils.compute_class_weight."
             )
         self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
-        if sample_weight is None:
-            shortcuts.note_partial_fit(self, X, y)
+        shortcuts.note_partial_fit(self, X, y, sample_weight)
         return self
 
     def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
@@ -146,7 +145,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 raise LookupError
             out[:, 0] = list(map(numbers.__getitem__, y.tolist()))
 
-        return encode if y.ndim == 1 and self.class_weight is None else None
+        return encode if y.ndim == 1 else None
 
     def _encode(
         self,

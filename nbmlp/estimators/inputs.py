@@ -93,6 +93,8 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
     """Return X, checked but for its finiteness. One on a GPU will be read as `dtype`."""
     if (array := bare(estimator, X)) is not None:
         return array
+    if _is_plain_csr(estimator, X):
+        return X
     if tables.is_mapped(X):
         X = _validate(estimator, X, reset=False, ensure_all_finite=False)
         tables.check_finite(X, np.promote_types(X.dtype, np.float32))
@@ -102,6 +104,17 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
         return _validate(estimator, X, reset=False)
     _validate(estimator, device_input.stand_in(resident), reset=False, ensure_all_finite=False)
     return device_input.checked(resident, dtype, placement)
+
+
+def _is_plain_csr(estimator: Any, X: Any) -> bool:
+    """Recognise a CSR matrix in which scikit-learn, more slowly, would find no fault."""
+    if type(X) not in (sparse.csr_array, sparse.csr_matrix) or hasattr(
+        estimator, "feature_names_in_"
+    ):
+        return False
+    tables.check_structure(X, "X")
+    is_small = X.dtype in (np.float32, np.float64) and 0 < X.data.size <= _SMALL
+    return is_small and X.shape[1:] == (estimator.n_features_in_,) and np.isfinite(X.data).all()
 
 
 def bare(estimator: Any, X: Any) -> Any:

@@ -137,11 +137,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        if sample_weight is None and shortcuts.partial_fit(self, X, y):
+        if shortcuts.partial_fit(self, X, y, sample_weight):
             return self
         self._fit(X, y, sample_weight, incremental=True)
-        if sample_weight is None:
-            shortcuts.note_partial_fit(self, X, y)
+        shortcuts.note_partial_fit(self, X, y, sample_weight)
         return self
 
     def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:

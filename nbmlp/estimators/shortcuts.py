@@ -19,6 +19,7 @@ from nbmlp.backends.cpu import direct
 from nbmlp.backends.cpu.direct import ROWS, Direct, Link
 from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.estimators import inputs, parameters, weights
+from nbmlp.estimators.class_weights import weigh
 from nbmlp.estimators.design import can_change_unseen, snapshot
 from nbmlp.estimators.history import History
 from nbmlp.graph.nodes import BATCH
@@ -27,6 +28,7 @@ from nbmlp.training.capacity import count_weights
 from nbmlp.training.options import Data
 from nbmlp.training.prediction import Output, has_own_probabilities
 from nbmlp.training.stream import StreamTrainer, can_stream
+from nbmlp.training.tables import as_weights
 
 # A shortcut holds the GIL, and has one thread. These are multiply-adds in a forward pass, and rows.
 _MOST_WORK, _MOST_ROWS, _BLOCK_ROWS = 2**23, 1024, 48
@@ -156,48 +158,58 @@ def _parameter_names(model: Any) -> list[str]:
 
 
 class _Stream(_Shortcut):
-    """Trains on batches of the shapes of X and y."""
+    """Trains on batches of the shapes of the `given` X, y and sample weights."""
 
     def __init__(
-        self, model: Any, call: object, X: Any, y: Any, encode: Callable[..., None]
+        self, model: Any, call: object, given: tuple[Any, Any, Any], encode: Callable[..., None]
     ) -> None:
         super().__init__(model, call, _parameter_names(model))
-        self.encode, self.y_shape, progress = encode, y.shape, model._state["progress"]
+        (X, y, sample_weight), progress = given, model._state["progress"]
+        self.encode, self.y_shape, self.is_weighted = encode, y.shape, sample_weight is not None
         targets = np.empty((len(y), math.prod(y.shape[1:])), self.dtype)
         data = Data(np.empty(X.shape, self.dtype), targets, None)
+        self.factors = model._class_factors(self.network["task"], data)
+        if self.is_weighted or self.factors is not None:
+            data = data._replace(sample_weight=np.ones(len(y), self.dtype))
         options = parameters.training_options(model, incremental=True)
         self.trainer = StreamTrainer(self.network, self.links, progress, data, options)
 
-    def take(self, model: Any, X: Any, y: Any, classes: Any) -> bool:
+    def take(self, model: Any, X: Any, y: Any, sample_weight: Any, classes: Any) -> bool:
         attributes = model.__dict__
         arrays, trainer, state = self.arrays(attributes), self.trainer, attributes["_state"]
         if type(X) is not np.ndarray or "feature_names_in_" in attributes:
             X = inputs.bare(model, X)
         if (y := _bare_targets(y)).shape != self.y_shape or CallbackTasks.are_wanted(model):
             return False
-        self.encode(attributes, y, classes, trainer.data.y)
+        if (sample_weight is not None) != self.is_weighted:
+            return False
+        _, targets, row_weights = trainer.data
+        self.encode(attributes, y, classes, targets)
+        if row_weights is not None:
+            checked = Data(X, targets, as_weights(sample_weight, targets))
+            row_weights[:] = weigh(checked, self.factors).sample_weight
         history = History(attributes)
-        if not (arrays := trainer.take(X, arrays, state["progress"])):
+        if not (results := trainer.take(X, arrays, state["progress"])):
             return False
         changes = history.after(trainer, is_final=True)
-        changes["coefs_"] = arrays[self.spans["coef"]]
-        changes["intercepts_"] = arrays[self.spans["intercept"]]
-        changes["learned_params_"] = {group: arrays[self.spans[group]] for group in self.learned}
+        changes["coefs_"] = results[self.spans["coef"]]
+        changes["intercepts_"] = results[self.spans["intercept"]]
+        changes["learned_params_"] = {group: results[self.spans[group]] for group in self.learned}
         changes["_state"] = state | {"progress": trainer.progress}
         attributes.update(changes)
         return True
 
 
-def partial_fit(model: Any, X: Any, y: Any, classes: Any = None) -> bool:
-    """Train on unweighted rows, or decline."""
+def partial_fit(model: Any, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> bool:
+    """Train on some rows, or decline."""
     try:
-        return bool(_shortcuts[id(model)][_TRAINING].take(model, X, y, classes))
+        return bool(_shortcuts[id(model)][_TRAINING].take(model, X, y, sample_weight, classes))
     except _MISMATCHES:
         return False
 
 
-def note_partial_fit(model: Any, X: Any, y: Any) -> None:
-    """Learn from unweighted rows that took the ordinary path."""
+def note_partial_fit(model: Any, X: Any, y: Any, sample_weight: Any) -> None:
+    """Learn from rows that took the ordinary path."""
     state, X, y = model._state, inputs.bare(model, X), _bare_targets(y)
     if y is None or len(y) > _most_rows(model, X) or CallbackTasks.are_wanted(model):
         return
@@ -214,6 +226,6 @@ def note_partial_fit(model: Any, X: Any, y: Any) -> None:
         return
     values = [getattr(model, name) for name in _parameter_names(model)]
     origin = id(state["network"]), id(state["progress"]["random_state"]), state["progress"]["seed"]
-    call = origin, X.dtype, y.shape, y.dtype.kind, *map(id, values)
+    call = origin, X.dtype, y.shape, y.dtype.kind, sample_weight is None, *map(id, values)
     if _is_due(model, _TRAINING, call) and (encode := model._quick_encoder(y)):
-        _shortcuts[id(model)][_TRAINING] = _Stream(model, call, X, y, encode)
+        _shortcuts[id(model)][_TRAINING] = _Stream(model, call, (X, y, sample_weight), encode)

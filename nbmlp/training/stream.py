@@ -14,6 +14,7 @@ from nbmlp.backends.cpu.workspace import CPURoutine
 from nbmlp.backends.placement import Placement
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import shape_of
+from nbmlp.network.objective import PER_WEIGHT
 from nbmlp.training.options import Data, Options, Progress
 from nbmlp.training.schedules import restart_if_rate_changed
 from nbmlp.training.shuffling import next_order
@@ -32,7 +33,7 @@ def can_stream(options: Options, progress: Progress) -> bool:
 
 
 class StreamTrainer(IncrementalTrainer):
-    """Takes an epoch on each X that it is given, with the targets in `data.y`.
+    """Takes an epoch on each X that it is given, with the targets and any weights in `data`.
 
     Parameters
     ----------
@@ -56,7 +57,8 @@ class StreamTrainer(IncrementalTrainer):
         self._prepare()
         starts = np.arange(0, self.n_rows, self._batch_size)
         self._sizes = np.minimum(self.n_rows - starts, float(self._batch_size))
-        self._first, self._scalars = 0, np.empty(0)
+        self._first = 0
+        self._scalars: NDArray[Any] = np.empty(0)
         # This owns the memory, and `np.random.set_bit_generator` can take it from its RandomState.
         self._bits, self._seed = progress["random_state"]._bit_generator, progress["seed"]
         self._position = self._bits.ctypes.state_address
@@ -78,11 +80,14 @@ class StreamTrainer(IncrementalTrainer):
         restart_if_rate_changed(progress, self.options)
         dtype, moments = self.workspace.dtype, map(progress["moments"].__getitem__, self._moments)
         results = [np.empty(shape, dtype) for shape in self._shapes]
-        arrays = X, self.data.y, self._next_scalars(), *weights, *moments, *results
+        scalars: Any = self._next_scalars()
         bookmark = ctypes.string_at(self._position, _GENERATOR_BYTES)  # `get_state` is slow
         if self.options.shuffle:
             self._direct.rows[:] = next_order(progress, self.n_rows, self.options.replacement)
-        is_done, total = self._direct.run(arrays), self._routine.take_tally()
+        if self.data.sample_weight is not None:
+            scalars = self._weighed(scalars)
+        is_done = self._direct.run((X, self.data.y, scalars, *weights, *moments, *results))
+        total = self._routine.take_tally()
         if not (is_done and math.isfinite(total)):
             ctypes.memmove(self._position, bookmark, _GENERATOR_BYTES)
             return None
@@ -93,6 +98,15 @@ class StreamTrainer(IncrementalTrainer):
         self.losses = []
         self._end_epoch(total / self.n_rows)
         return results[: self._n_weights]
+
+    def _weighed(self, scalars: NDArray[Any]) -> NDArray[Any] | None:
+        """Put in the batches' sums of weights. The kernel declines None, for a batch without."""
+        sums = self._weigh(self._direct.rows)[1]
+        if len(sums) < len(self._sizes):
+            return None
+        scalars = scalars.copy()
+        scalars[1 + self._supplied.index(PER_WEIGHT)] = 1 / sums
+        return scalars
 
     def _next_scalars(self) -> NDArray[Any]:
         """Give the next call's `PER_STEP` matrix, from a table that serves many calls."""

@@ -115,9 +115,9 @@ def streams(kind, **params):
     model, extra = make(kind, **params), {} if y.dtype.kind == "f" else {"classes": np.unique(y)}
     copies = [copy.deepcopy(model)]
 
-    def train(rows):
-        model.partial_fit(X[rows], y[rows], **extra)
-        copies[0] = copies[0]._view().partial_fit(X[rows], y[rows], **extra)
+    def train(rows, **weights):
+        model.partial_fit(X[rows], y[rows], **extra, **weights)
+        copies[0] = copies[0]._view().partial_fit(X[rows], y[rows], **extra, **weights)
         assert_equal(public_attributes(model), public_attributes(copies[0]))
         assert_equal(*(m.__getstate__()["_state"]["progress"] for m in (model, copies[0])))
 
@@ -289,3 +289,17 @@ def test_the_kernel_finds_one_bad_value_among_many_rows(value, dtype):
     rows[-1, -1] = value
     with pytest.raises(ValueError, match="Input X contains"):
         model.predict_proba(rows)
+
+
+@pytest.mark.parametrize("class_weight", [None, {5: 3.0}])
+def test_a_stream_takes_weights_but_leaves_a_batch_without_any(class_weight, monkeypatch):
+    _, _, train = streams("multiclass", class_weight=class_weight)
+    taken, take = [], shortcuts.partial_fit
+    monkeypatch.setattr(shortcuts, "partial_fit", lambda *a: taken.append(take(*a)) or taken[-1])
+    for start in range(5):
+        train(slice(start, start + 40), sample_weight=np.exp(X[start : start + 40, 0]))
+    train(slice(40), sample_weight=np.arange(40) == 0)
+    with pytest.raises(ValueError, match="Negative"):
+        train(slice(40), sample_weight=X[:40, 0])
+    train(slice(40))
+    assert sum(taken) == 3
