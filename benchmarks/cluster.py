@@ -33,7 +33,7 @@ def _cluster(n_workers: int, **options: Any) -> Client:
         n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
         silence_logs=logging.ERROR,
         **options,
     )

@@ -9,7 +9,7 @@ def local_client(**options):
         **{"n_workers": 2, "threads_per_worker": 1, "silence_logs": logging.ERROR} | options,
         protocol="tcp",
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
     )
 
 
