@@ -164,12 +164,12 @@ class _Stream(_Shortcut):
             return False
         self.encode(attributes, y, classes, trainer.data.y)
         history = History(attributes)
-        if not (arrays := trainer.take(X, arrays, state["progress"])):
+        if not (trained := trainer.take(X, arrays, state["progress"])):
             return False
         changes = history.after(trainer, is_final=True)
-        changes["coefs_"] = arrays[self.spans["coef"]]
-        changes["intercepts_"] = arrays[self.spans["intercept"]]
-        changes["learned_params_"] = {group: arrays[self.spans[group]] for group in self.learned}
+        changes["coefs_"] = trained[self.spans["coef"]]
+        changes["intercepts_"] = trained[self.spans["intercept"]]
+        changes["learned_params_"] = {group: trained[self.spans[group]] for group in self.learned}
         changes["_state"] = state | {"progress": trainer.progress}
         attributes.update(changes)
         return True

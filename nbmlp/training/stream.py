@@ -56,7 +56,8 @@ class StreamTrainer(IncrementalTrainer):
         self._prepare()
         starts = np.arange(0, self.n_rows, self._batch_size)
         self._sizes = np.minimum(self.n_rows - starts, float(self._batch_size))
-        self._first, self._scalars = 0, np.empty(0)
+        self._first = 0  # the step at which `_scalars` begins
+        self._scalars: NDArray[Any] = np.empty(0)
         # This owns the memory, and `np.random.set_bit_generator` can take it from its RandomState.
         self._bits = progress["random_state"]._bit_generator
         self._position = self._bits.ctypes.state_address
