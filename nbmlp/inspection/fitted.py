@@ -42,6 +42,8 @@ class Fitted:
     def features(self, X: Any) -> Any:
         """Check `X`, and make it a table of the type to compute in."""
         X = inputs.for_prediction(self._model, X, self._dtype, self.placement)
+        if isinstance(X, np.ndarray):  # only the plans of predictions look at the values
+            tables.check_finite(X, X.dtype)
         is_single = np.result_type(self._trained_dtype, X.dtype) == np.float32
         return tables.as_table(X, self._dtype or np.dtype(np.float32 if is_single else np.float64))
 
