@@ -189,12 +189,12 @@ class _Stream(_Shortcut):
             checked = Data(X, targets, as_weights(sample_weight, targets))
             row_weights[:] = weigh(checked, self.factors).sample_weight
         history = History(attributes)
-        if not (results := trainer.take(X, arrays, state["progress"])):
+        if not (trained := trainer.take(X, arrays, state["progress"])):
             return False
         changes = history.after(trainer, is_final=True)
-        changes["coefs_"] = results[self.spans["coef"]]
-        changes["intercepts_"] = results[self.spans["intercept"]]
-        changes["learned_params_"] = {group: results[self.spans[group]] for group in self.learned}
+        changes["coefs_"] = trained[self.spans["coef"]]
+        changes["intercepts_"] = trained[self.spans["intercept"]]
+        changes["learned_params_"] = {group: trained[self.spans[group]] for group in self.learned}
         changes["_state"] = state | {"progress": trainer.progress}
         attributes.update(changes)
         return True

@@ -29,8 +29,24 @@ _NARROW = 256  # units in all, of which two blocks fit a core's second-level cac
 _SMALL_WORK, _SMALL_MEMORY = 2**26, 2**19  # multiply-adds, and numbers in a workspace
 
 
+class Output(NamedTuple):
+    """The plan of one of a network's outputs, the lengths of its axes, and the result's width."""
+
+    plan: Plan
+    sizes: dict[str, int]
+    width: int
+
+    @classmethod
+    def of(cls, network: Network, name: str, is_sparse: bool, checks_input: bool) -> "Output":
+        load_scalars(network)
+        tally = "input" if checks_input and not is_sparse else None
+        plan = output_plan(network["graph"], network["task"], name, is_sparse, tally)
+        sizes = network["sizes"] | {PAIR: 2}
+        return cls(plan, sizes, next(sizes[axis] for _, op, axis in plan.tables if op == "emit"))
+
+
 class Forward:
-    """One of `plans.OUTPUTS`, for rows of whichever table is bound as ``X``."""
+    """A plan that fills ``result``, for rows of whichever table is bound as ``X``."""
 
     def __init__(self, workspace: Workspace, plan: Plan, n_rows: int, n_blocks: int = 1) -> None:
         self.workspace = workspace
@@ -47,30 +63,29 @@ def _idle(plan: Plan, sizes: tuple[tuple[str, int], ...], dtype: Any, n_rows: in
     return []
 
 
-@contextlib.contextmanager
-def _open(
-    output: "Output", network: Network, dtype: Any, n_rows: int, placement: Placement
-) -> Iterator[Forward]:
-    """Lend a `Forward`. Laying one out takes longer than a small prediction, so those reuse it."""
-    (plan, sizes, _), widths, idle = output, network["widths"], []
+def _is_small(widths: tuple[int, ...], n_rows: int) -> bool:
     n_weights = sum(a * b for a, b in pairwise(widths))
     memory = n_weights + min(n_rows, CPUWorkspace.block_rows) * sum(widths)
-    is_small = n_rows * n_weights < _SMALL_WORK and memory < _SMALL_MEMORY
-    if is_small and placement.gpu is None:  # only the CPU's workspace works again once closed
-        n_rows, placement = (
-            min(1 << (n_rows - 1).bit_length(), CPUWorkspace.block_rows),
-            Placement(n_jobs=1),
-        )
-        idle = _idle(plan, tuple(sizes.items()), dtype, n_rows)
-    # In one block of a narrow network, threads would spend much of their time on waiting.
-    is_narrow = placement.gpu is None and not is_small and sum(widths) <= _NARROW
-    forward, n_blocks = None, 2 * thread_limit(placement.n_jobs) if is_narrow else 1
+    return n_rows * n_weights < _SMALL_WORK and memory < _SMALL_MEMORY
+
+
+@contextlib.contextmanager
+def _open(
+    output: Output, widths: tuple[int, ...], dtype: Any, n_rows: int, placement: Placement
+) -> Iterator[Forward]:
+    """Lend a `Forward`. Laying one out takes longer than a small prediction, so those reuse it."""
+    forward, idle, n_blocks = None, [], 1
+    if placement.gpu is None and _is_small(widths, n_rows):  # a GPU's workspace cannot reopen
+        n_rows = min(1 << (n_rows - 1).bit_length(), CPUWorkspace.block_rows)
+        idle = _idle(output.plan, tuple(output.sizes.items()), dtype, n_rows)
+        placement = Placement(n_jobs=1)
+    elif placement.gpu is None and sum(widths) <= _NARROW:
+        n_blocks = 2 * thread_limit(placement.n_jobs)  # or threads would mostly wait for each other
     with contextlib.suppress(IndexError):
         forward = idle.pop()
-    with contextlib.closing(
-        forward.workspace if forward else placement.open(dtype, sizes)
-    ) as space:
-        yield (forward := forward or Forward(space, plan, n_rows, n_blocks))
+    workspace = forward.workspace if forward else placement.open(dtype, output.sizes)
+    with contextlib.closing(workspace):
+        yield (forward := forward or Forward(workspace, output.plan, n_rows, n_blocks))
     idle.append(forward)
 
 
@@ -78,22 +93,6 @@ def load_scalars(network: Network) -> None:
     """Import the plugins, if a network calls scalar functions that one of them may define."""
     if network["has_scalars"]:
         catalogue()
-
-
-class Output(NamedTuple):
-    """The plan of one of a network's outputs, the lengths of its axes, and the result's width."""
-
-    plan: Plan
-    sizes: dict[str, int]
-    width: int
-
-    @classmethod
-    def of(cls, network: Network, name: str, is_sparse: bool, checks_input: bool) -> "Output":
-        load_scalars(network)
-        tally = "input" if checks_input and not is_sparse else None
-        plan = output_plan(network["graph"], network["task"], name, is_sparse, tally)
-        sizes = network["sizes"] | {PAIR: 2}
-        return cls(plan, sizes, next(sizes[axis] for _, op, axis in plan.tables if op == "emit"))
 
 
 def has_own_probabilities(network: Network) -> bool:
@@ -114,7 +113,7 @@ def predict(
     n_rows, is_sparse = X.shape[0] if rows is None else len(rows), sparse.issparse(X)
     output = Output.of(network, name, is_sparse, checks_input=True)
     result = np.empty((n_rows, output.width), dtype)
-    with _open(output, network, dtype, n_rows, placement) as forward:
+    with _open(output, network["widths"], dtype, n_rows, placement) as forward:
         at_once = max(forward.workspace.block_rows, _AT_ONCE // X.shape[1])
         at_once = n_rows if is_sparse or isinstance(X, DeviceArray) or rows is not None else at_once
         forward.workspace.write(network["values"] | parameters)

@@ -40,10 +40,8 @@ def initial_weights(
     check_fits(network, data, options)
     values, n_hidden = initial_settings(network), len(network["widths"]) - 2
     for layer in range(n_hidden + 1):
-        activation, shape = (
-            activations[min(layer, len(activations) - 1)],
-            shape_of(network, f"coef/{layer}"),
-        )
+        activation = activations[min(layer, len(activations) - 1)]
+        shape = shape_of(network, f"coef/{layer}")
         init = activation.part.init or glorot_uniform
         context: dict[str, Any] = {"layer": layer, "is_output": layer == n_hidden, "inputs": None}
         if layer < n_hidden and "inputs" in signature(init).defaults:

@@ -52,7 +52,7 @@ class Direct:
         fields = records.pack(
             records.PORT,
             job=job,
-            runner=kernel_address("runner", np.dtype(np.float32)),
+            runner=kernel_address("runner"),
             links=self._links.ctypes.data,
             n_links=len(links),
             most_rows=most_rows,

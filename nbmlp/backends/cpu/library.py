@@ -17,6 +17,7 @@ from nbmlp.graph.formulas import Formula
 from nbmlp.graph.scalars import scalars_in
 
 ENTRY = "nbmlp_kernel"  # the one symbol that a compiled kernel exports
+_ANY_TYPE = np.dtype(np.float32)  # for a kernel that handles no floats
 
 _lock = threading.RLock()
 _addresses: dict[tuple[str | Formula, np.dtype[Any]], int] = {}
@@ -43,7 +44,7 @@ def target_machine(target: Target) -> Any:
     )
 
 
-def kernel_address(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
+def kernel_address(kernel: str | Formula, dtype: np.dtype[Any] = _ANY_TYPE) -> int:
     """Find the machine code of a formula, or of the hand-written kernel of that name."""
     key = kernel, dtype
     address = _addresses.get(key)

@@ -136,7 +136,7 @@ class CPURoutine:
         self._pace = Pace(most, self._work)
         self._counter = np.zeros(1, np.int64)
         self._prepare_job(most)
-        self._runner = _RUNNER(kernel_address("runner", np.dtype(np.float32)))
+        self._runner = _RUNNER(kernel_address("runner"))
 
     def _allocate(self, buffers: Collection[Buffer]) -> dict[Buffer, Place]:
         workspace, itemsize = self.workspace, self.workspace.dtype.itemsize
