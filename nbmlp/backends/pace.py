@@ -25,7 +25,7 @@ class Pace:
         self._seconds = work / _SLOWEST_RATE  # for one step, on the best count
         self._trial: int | None = None
         self._direction = -1
-        self._since_trial, self._wasted = 0.0, 0.0
+        self._since_trial, self._wasted = 2 * _TRIAL, 0.0  # a short fit must not wait long for one
 
     def choose(self) -> tuple[int, int]:
         """Return the number of threads for the next run, and its largest number of steps."""

@@ -11,14 +11,18 @@ from nbmlp.network.description import Network
 
 Parameters = dict[str, NDArray[Any]]  # each 2-D, under its name in the network
 WeightInit = Callable[[RandomState, int, int], NDArray[Any]]
+_AT_ONCE = 2**13  # draws, so that a float32 matrix needs no float64 copy in fresh memory
 
 
 def glorot_uniform(
-    random_state: RandomState, fan_in: int, fan_out: int, scale: float = 6.0
+    random_state: RandomState, fan_in: int, fan_out: int, scale: float = 6.0, dtype: Any = float
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Draw weights, and then biases, as scikit-learn does."""
     bound = np.sqrt(scale / (fan_in + fan_out))
-    weights = random_state.uniform(-bound, bound, (fan_in, fan_out))
+    weights, n_rows = np.empty((fan_in, fan_out), dtype), max(1, _AT_ONCE // fan_out)
+    for start in range(0, fan_in, n_rows):
+        rows = weights[start : start + n_rows]
+        rows[...] = random_state.uniform(-bound, bound, rows.shape)
     return weights, random_state.uniform(-bound, bound, fan_out)
 
 

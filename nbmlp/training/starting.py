@@ -1,5 +1,6 @@
 """A network's starting weights."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,10 +40,11 @@ def initial_weights(
     """Draw each layer in turn. The output layer follows the last of `activations`."""
     check_fits(network, data, options)
     values, n_hidden = initial_settings(network), len(network["widths"]) - 2
+    default_init = functools.partial(glorot_uniform, dtype=data.y.dtype)
     for layer in range(n_hidden + 1):
         activation = activations[min(layer, len(activations) - 1)]
         shape = shape_of(network, f"coef/{layer}")
-        init = activation.part.init or glorot_uniform
+        init = activation.part.init or default_init
         context: dict[str, Any] = {"layer": layer, "is_output": layer == n_hidden, "inputs": None}
         if layer < n_hidden and "inputs" in signature(init).defaults:
             X, rows = locate(data.X, _sample(data, max(shape[1], _LEAST_SAMPLE), random_state))
@@ -79,7 +81,7 @@ def _sample(data: Data, n_rows: int, random_state: RandomState) -> NDArray[np.in
 
 def _checked(values: Any, shape: tuple[int, ...], source: str) -> NDArray[Any]:
     try:
-        array = np.asarray(values, dtype=float)
+        array = np.asarray(values, np.float32 if getattr(values, "dtype", None) == "f4" else float)
     except (TypeError, ValueError):
         array = np.array(np.nan)
     if array.shape != shape or not np.isfinite(array).all():

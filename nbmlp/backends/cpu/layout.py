@@ -13,6 +13,9 @@ from nbmlp.graph.calls import PRODUCTS, Buffer, Call, Plan
 from nbmlp.graph.nodes import BATCH, ONE
 
 _BLOCK_ROWS = 528  # whole tiles of every height
+# A product of so few terms mostly stores: it gains nothing sideways, and its block should stay in
+# the first-level cache.
+_SHALLOW, _SHALLOW_BLOCK_ROWS = 16, 48
 _LONG_ROW = 128  # bytes; shorter rows of data are gathered quickly enough without warning
 _MOST_LANES = 16
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
@@ -124,6 +127,8 @@ def _blocks(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
     rows, columns = (sizes[axis] for axis in call.shape)
     panel = host().instruction_set.panel_bytes
     block_columns, block_rows = min(columns, panel // itemsize), _BLOCK_ROWS
+    if call.head.op == "product" and sizes[call.head.depth_axis] <= _SHALLOW:
+        block_rows = _SHALLOW_BLOCK_ROWS
     if call.formula.folds or call.head.op == "sparse_product":
         block_columns = columns
         block_rows = min(block_rows, max(24, _WIDE_BLOCK_BYTES // (columns * itemsize) // 24 * 24))
@@ -143,7 +148,7 @@ def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
     n_stretches = -(-depth // (longest // lanes * lanes))
     # The form nn pays for transposing its left factor, and nt would transpose both.
     most = {"nn": lanes // 2, "tn": lanes * 3 // 4, "nt": 0}[form]
-    is_narrow = columns % lanes <= most and call.shape[1] != BATCH
+    is_narrow = depth > _SHALLOW and columns % lanes <= most and call.shape[1] != BATCH
     return {
         "block_depth": round_up(-(-depth // n_stretches), lanes),
         "narrow": columns % lanes if is_narrow else 0,
