@@ -121,6 +121,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             owner, _, path = name.partition("__")
             current = changes.get(owner, getattr(self, owner, None))
             changes[owner] = parameters.with_nested(owner, current, path, params[name])
+        shortcuts.drop(self)
         return super().set_params(**changes)
 
     def __sklearn_tags__(self) -> Any:
@@ -169,6 +170,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("Validation data need both X_val and y_val.")
         held_out = None if X_val is None else (X_val, y_val, sample_weight_val)
+        shortcuts.drop(self)
         return self._fit(X, y, sample_weight, False, held_out, callback)
 
     @with_callbacks
@@ -368,4 +370,5 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         if not explicit and placement.gpu is None and np.result_type(dtype, X.dtype) != np.float32:
             dtype = np.dtype(np.float64)
         values = weights.from_attributes(vars(self), network, dtype)
-        return [predict(network, values, X, output, dtype, placement) for output in outputs]
+        name = type(self).__name__
+        return [predict(network, values, X, k, dtype, placement, reader=name) for k in outputs]

@@ -56,6 +56,12 @@ def _is_due(model: Any, kind: str, call: object) -> bool:
     return last == call and (shortcut is None or shortcut.call != call)
 
 
+def drop(model: Any) -> None:
+    """Begin again, after a change that comparing attributes might not show."""
+    for table in _shortcuts, _last_seen:
+        table.get(id(model), {}).clear()
+
+
 def _forget(key: int) -> None:
     del _last_seen[key], _shortcuts[key]
 
@@ -225,7 +231,13 @@ def note_partial_fit(model: Any, X: Any, y: Any, sample_weight: Any) -> None:
     ):
         return
     values = [getattr(model, name) for name in _parameter_names(model)]
-    origin = id(state["network"]), id(state["progress"]["random_state"]), state["progress"]["seed"]
-    call = origin, X.dtype, y.shape, y.dtype.kind, sample_weight is None, *map(id, values)
+    call = (
+        id(state["network"]),
+        X.dtype,
+        y.shape,
+        y.dtype.kind,
+        sample_weight is None,
+        *map(id, values),
+    )
     if _is_due(model, _TRAINING, call) and (encode := model._quick_encoder(y)):
         _shortcuts[id(model)][_TRAINING] = _Stream(model, call, (X, y, sample_weight), encode)

@@ -108,6 +108,7 @@ def predict(
     dtype: Any,
     placement: Placement,
     rows: NDArray[np.int64] | None = None,
+    reader: str | None = None,
 ) -> NDArray[Any]:
     """Compute an output of `output_plan` for each row of `X`, or for the given `rows`."""
     n_rows, is_sparse = X.shape[0] if rows is None else len(rows), sparse.issparse(X)
@@ -121,12 +122,12 @@ def predict(
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
             # A user's scalar function might never return from NaN.
             if isinstance(block, np.ndarray) and (network["has_scalars"] or block.size < _FEW):
-                check_finite(block, dtype)
+                check_finite(block, dtype, reader)
             forward.workspace.bind("X", block)
             chosen = np.arange(block.shape[0]) if rows is None else rows
             forward(chosen, result[start : start + at_once])
             if forward.routine.take_tally():
-                check_finite(block, dtype)
+                check_finite(block, dtype, reader)
     _check_result(result, network, name)
     return result
 

@@ -19,7 +19,8 @@ class Residuals(NamedTuple):
         y, prediction = (np.asarray(a, float).reshape(len(y), -1) for a in (y, prediction))
         if y.shape != prediction.shape:
             raise ValueError(f"y has {y.shape[1]} targets, but the model {prediction.shape[1]}.")
-        mean = y[0] + np.average(y - y[0], 0, weights)  # exact for a constant
+        origin = y[0 if weights is None else np.argmax(weights)]  # a constant's mean is then exact
+        mean = origin + np.average(y - origin, 0, weights)
         return cls(mean, *(np.average((y - x) ** 2, 0, weights) for x in (mean, prediction)))
 
 

@@ -87,14 +87,14 @@ def is_mapped(X: Any) -> bool:
     return is_view and X.dtype in CONVERTIBLE and X.flags.aligned
 
 
-def check_finite(X: NDArray[Any], dtype: Any) -> None:
+def check_finite(X: NDArray[Any], dtype: Any, reader: str | None = None) -> None:
     """Refuse values that are not finite as `dtype`, looking at a few rows at a time."""
     if X.dtype.kind == "f":
         n_rows = max(1, _AT_ONCE // X.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
             for start in range(0, len(X), n_rows):
                 block = X[start : start + n_rows].astype(dtype, copy=False)
-                assert_all_finite(block, input_name="X")
+                assert_all_finite(block, estimator_name=reader, input_name="X")
 
 
 def in_place(X: NDArray[Any], dtype: Any) -> Any:

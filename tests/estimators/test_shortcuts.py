@@ -74,7 +74,7 @@ def test_an_edit_takes_effect(edit):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (np.where(np.arange(6) == 5, np.nan, X[:2]), "contains NaN"),
+        (np.where(np.arange(6) == 5, np.nan, X[:2]), "MLPClassifier does not accept missing"),
         (np.where(np.arange(6) == 0, -np.inf, X[:1]), "contains infinity"),
         (X[:1, :5], "has 5 features"),
         (X[0], "Expected 2D array"),
@@ -303,3 +303,13 @@ def test_a_stream_takes_weights_but_leaves_a_batch_without_any(class_weight, mon
         train(slice(40), sample_weight=X[:40, 0])
     train(slice(40))
     assert sum(taken) == 3
+
+
+def test_a_refit_and_set_params_begin_again():
+    model = make(random_state=np.random.RandomState())
+    for labels in Y, Y + 1:
+        model.random_state.seed(0)
+        model.fit(X, labels).partial_fit(X, labels).partial_fit(X, labels)
+        assert shortcuts.partial_fit(model, X, labels, None)
+    with pytest.raises(ValueError, match="batch_size"):
+        model.set_params(batch_size=32.0).partial_fit(X, labels)

@@ -232,3 +232,10 @@ def test_the_brier_score_is_minus_the_weighted_squared_error_of_the_probabilitie
     assert_allclose(model.validation_scores_[-1], -np.average(squares, weights=weights))
     with pytest.raises(ValueError, match="needs a classifier"):
         MLPRegressor(scoring="brier").fit(X, X[:, 0])
+
+
+def test_a_row_without_weight_does_not_spoil_the_validation_score():
+    target, weights = np.r_[1e20, X[1:, 0]], np.arange(len(X)) > 0
+    model = MLPRegressor(max_iter=2, random_state=0)
+    model.fit(X, X[:, 0], X_val=X, y_val=target, sample_weight_val=weights)
+    assert_allclose(model.validation_scores_[-1], model.score(X[1:], X[1:, 0]))
