@@ -1,6 +1,7 @@
 """`fit_many` gives each estimator what its own `fit` would."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -142,7 +143,11 @@ def test_another_error_names_its_estimator_and_stops_the_rest():
         fit_many([make(activation="no_such"), endless(), endless()], X, Y)
 
 
-def test_ctrl_c_stops_every_thread_and_keeps_what_was_trained():
+def test_ctrl_c_stops_every_thread_and_keeps_what_was_trained(request):
+    # A process that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+
     def interrupt(epochs):
         if epochs == 3:
             _thread.interrupt_main()
