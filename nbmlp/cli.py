@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
-from nbmlp import __version__, benchmark, registry, testing, warmup
+from nbmlp import __version__, benchmark, checkup, registry, testing, warmup
 from nbmlp.backends.cache import SIZE_LIMIT, cache_directory, cache_files
 from nbmlp.backends.cpu.target import host
 from nbmlp.backends.cpu.threads import usable_cores
 from nbmlp.backends.cuda.device import get_device
 from nbmlp.backends.interface import DeviceError
+from nbmlp.backends.placement import Placement
+from nbmlp.benchmark.options import add_device_argument, positive_integer
+from nbmlp.checkup.stages import description
 from nbmlp.network.settings import REQUIRED, suggest
 
 _DEPENDENCIES = "numba", "llvmlite", "numpy", "scipy", "scikit-learn", "pluggy"
@@ -32,9 +35,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return command
 
     add("plugins", _plugins, "list every activation, loss and regularizer")
-    check = add("check", _check, "run the contract checks on a part")
-    check.add_argument("name", metavar="NAME")
-    check.add_argument("--device", default="cpu", help="cpu (the default), cuda, or such as cuda:1")
+    check = add("check", _check, "run the contract checks on a part, or check a GPU")
+    check.add_argument("name", metavar="NAME", nargs="?", help="a part; without one, the GPU")
+    add_device_argument(check)
+    check.add_argument(
+        "--time-limit",
+        type=positive_integer,
+        default=checkup.TIME_LIMIT,
+        metavar="SECONDS",
+        help="for each stage of a GPU's check (default: %(default)s)",
+    )
     add("info", _info, "show versions, the instruction set, threads, GPUs and the cache")
     benchmark.add_arguments(add("benchmark", benchmark.run, "time a network beside scikit-learn"))
     warmup.add_arguments(add("warmup", warmup.run, "compile kernels now, and keep them on disk"))
@@ -71,6 +81,16 @@ def _settings(entry: registry.Entry) -> str:
 
 
 def _check(arguments: argparse.Namespace) -> int:
+    if arguments.name is not None:
+        return _check_part(arguments)
+    if Placement.parse(arguments.device).gpu is None:
+        advice = "name a part from `nbmlp plugins`, or check a GPU with `nbmlp check --device cuda`"
+        print(f"error: {advice}", file=sys.stderr)
+        return 2
+    return checkup.run(arguments.device, arguments.time_limit)
+
+
+def _check_part(arguments: argparse.Namespace) -> int:
     entries, status = registry.catalogue().entries, 0
     matches = [entry for entry in entries if entry.name == arguments.name]
     if not matches:
@@ -115,9 +135,7 @@ def _gpus() -> Iterator[tuple[str, str]]:
         except DeviceError as error:
             yield from [("gpu", f"none: {error}")] * (number == 0)
             return
-        capability = "{}.{}".format(*gpu.compute_capability)
-        details = f"{gpu.n_multiprocessors} multiprocessors, {gpu.n_bytes / 2**30:.1f} GiB"
-        yield f"cuda:{number}", f"{gpu.name} (compute capability {capability}, {details})"
+        yield f"cuda:{number}", description(gpu)
 
 
 def _info(arguments: argparse.Namespace) -> int:

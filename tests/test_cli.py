@@ -48,6 +48,14 @@ def test_check(install, capsys, name, status, text):
     assert text in "".join(capsys.readouterr())
 
 
+def test_check_needs_a_name_or_a_gpu(capsys):
+    assert main(["check"]) == 2
+    assert "nbmlp check --device cuda" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", "--device", "gpu"])
+    assert "device must be 'cpu', 'cuda' or" in capsys.readouterr().err
+
+
 def test_info_runs_as_a_module(python, monkeypatch, tmp_path):
     monkeypatch.setenv("NBMLP_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

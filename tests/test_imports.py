@@ -10,7 +10,7 @@ import nbmlp
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"plot", "warmup"},
+    {"checkup", "plot", "warmup"},
     {"benchmark", "inspection", "testing"},
     {"__init__"},
     {"dask", "export", "tabular"},
