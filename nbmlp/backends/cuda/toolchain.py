@@ -34,7 +34,7 @@ class _LinkerError(Exception):
 def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
     """Turn PTX into a binary, even if it comes from an NVVM that is newer than nvJitLink.
 
-    Installing PyTorch lowers nvJitLink and leaves NVVM, which marks all its output with its own
+    Installing PyTorch can lower nvJitLink and leave NVVM, which marks all its output with its own
     version of PTX. The kernels need nothing so new, and an instruction that does is still refused.
     """
     try:
