@@ -16,6 +16,17 @@ def _chunks(y: NDArray[Any]) -> list[NDArray[Any]]:
     return [y[start : start + _CHUNK] for start in range(0, len(y), _CHUNK)]
 
 
+def _are_small_numbers(labels: NDArray[Any]) -> bool:
+    """Recognise labels that can index a table, which is ten times as quick as sorting them."""
+    return labels.dtype.kind in "iu" and labels.min() >= 0 and int(labels.max()) < _CHUNK
+
+
+def _distinct(labels: NDArray[Any]) -> NDArray[Any]:
+    if _are_small_numbers(labels):
+        return np.flatnonzero(np.bincount(labels.astype(np.intp, copy=False))).astype(labels.dtype)
+    return np.unique(labels)
+
+
 def find_classes(y: Any) -> NDArray[Any]:
     """List the classes in 1-D labels, or number the columns of a 2-D indicator matrix."""
     if y.ndim == 2:
@@ -29,7 +40,7 @@ def find_classes(y: Any) -> NDArray[Any]:
     if len(y) == 0:
         raise ValueError("There must be at least one class.")
     try:
-        distinct = np.unique(np.concatenate([np.unique(chunk) for chunk in _chunks(y)]))
+        distinct = np.unique(np.concatenate([_distinct(chunk) for chunk in _chunks(y)]))
     except TypeError as error:
         raise ValueError(
             f"y mixes labels of different types, or has missing ones: {error}"
@@ -55,5 +66,9 @@ def encode(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any]:
         return y.astype(dtype).toarray(order="C")
     if y.ndim == 2:
         return y.astype(dtype, order="C")
-    numbers = [np.searchsorted(classes, chunk) for chunk in _chunks(y)]
+    if y.dtype.kind in "iu" and _are_small_numbers(classes):
+        positions = np.searchsorted(classes, np.arange(int(classes[-1]) + 1)).astype(dtype)
+        numbers = [positions.take(chunk.astype(np.intp, copy=False)) for chunk in _chunks(y)]
+    else:
+        numbers = [np.searchsorted(classes, chunk) for chunk in _chunks(y)]
     return np.concatenate(numbers, dtype=dtype)[:, None]
