@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from nbmlp.benchmark import options
 from nbmlp.benchmark.contestants import training_params
 from nbmlp.benchmark.job import Job
 from nbmlp.benchmark.table import format_method, format_race
-from nbmlp.benchmark.timing import run_race, start_workers
+from nbmlp.benchmark.timing import Race, run_race, start_workers
 
 _PEERS = {"loop": "benchmarks.many:fit_in_turn", "jax": "benchmarks.peers.jax_scan:fit_together"}
 _GPU_EPOCHS = 5
@@ -69,11 +70,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name, job in jobs.items():
             race = run_race(job, workers, arguments.repeats)
             print(f"\n{job.n_models} models of {name}: {format_race(race)}")
+            if on_gpu and job.shape.epochs > 1:
+                print(format_later_steps(race, run_race(job.warm_up(), workers, arguments.repeats)))
             failures += [
                 f"error: {who} failed on {name}: {why}" for who, why in race.failures.items()
             ]
     print(*failures, sep="\n", file=sys.stderr)
     return 1 if failures else 0
+
+
+def format_later_steps(whole: Race, first_epoch: Race) -> str:
+    """Give the time of a step after the first epoch, which leaves out the setting up of fits."""
+    n_steps = whole.job.shape.steps - first_epoch.job.shape.steps
+    texts = []
+    for name in filter(first_epoch.fits.__contains__, whole.fits):
+        longer, shorter = (
+            median(fit.seconds for fit in r.fits[name]) for r in (whole, first_epoch)
+        )
+        texts.append(f"{name} {1e6 * (longer - shorter) / n_steps:,.1f}")
+    return f"  After the first epoch, us/step: {', '.join(texts)}"
 
 
 def _job(name: str, arguments: argparse.Namespace, on_gpu: bool) -> Job:

@@ -13,7 +13,8 @@ from benchmarks.tables import command
 from benchmarks.tables.data import Table, read_tables
 from benchmarks.tables.report import Result, ratio
 from nbmlp.benchmark.job import Job, Shape
-from nbmlp.benchmark.worker import Worker
+from nbmlp.benchmark.timing import Race
+from nbmlp.benchmark.worker import Fit, Worker
 
 
 @pytest.fixture
@@ -65,6 +66,13 @@ def test_every_way_of_training_many_models_reaches_the_same_loss():
     if find_spec("jax") and find_spec("optax"):
         with closing(Worker("benchmarks.peers.jax_scan:fit_together", threads=1)) as worker:
             assert worker.fit(job).loss == pytest.approx(together[-1], rel=2e-5)
+
+
+def test_later_steps_leave_out_the_first_epoch():
+    job = Job(Shape((2, 2), batch_size=2, steps_per_epoch=100, epochs=5))
+    whole = Race(job, "fit_many", {"fit_many": [Fit(1.004, 1, 0)], "jax": [Fit(1.0, 1, 0)]})
+    first_epoch = Race(job.warm_up(), "fit_many", {"fit_many": [Fit(1.0, 1, 0)]})
+    assert many.format_later_steps(whole, first_epoch).endswith("us/step: fit_many 10.0")
 
 
 def test_the_command_for_many_models_prints_the_loops_ratio(capsys):
