@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import subprocess
 import sys
 import textwrap
@@ -36,6 +37,8 @@ def simulator(monkeypatch):
     device = get_device(0)
     before = set(device.memories)
     yield device
+    if set(device.memories) != before:
+        gc.collect()  # a model keeps the memory of its last prediction
     assert set(device.memories) == before
 
 

@@ -24,11 +24,14 @@ class Placement(NamedTuple):
         On a GPU, the least precision that a product may give its float32 factors.
     n_jobs : int or None
         On the CPU, the most threads to use.
+    keeper : object
+        On a GPU, a model for which a workspace's memory is kept between calls, or None.
     """
 
     gpu: int | None = None
     precision: str = "full"
     n_jobs: int | None = None
+    keeper: object = None
 
     @classmethod
     def parse(cls, device: Any, precision: Any = "full", n_jobs: int | None = None) -> "Placement":
@@ -57,4 +60,4 @@ class Placement(NamedTuple):
             raise ValueError(f"precision={self.precision!r} needs dtype='float32', not {dtype}.")
         from nbmlp.backends.cuda.workspace import CUDAWorkspace
 
-        return CUDAWorkspace(get_device(self.gpu), dtype, sizes, self.precision)
+        return CUDAWorkspace(get_device(self.gpu), dtype, sizes, self.precision, self.keeper)

@@ -18,7 +18,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp import MLPClassifier, fit_many
 from nbmlp.backends.cuda import toolchain
-from nbmlp.backends.cuda.device import Device, get_device
+from nbmlp.backends.cuda.device import get_device
+from nbmlp.backends.cuda.interface import Device
 from nbmlp.backends.placement import Placement
 
 LAYERS = 54, 100, 7

@@ -361,7 +361,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         """Check `X`, and compute some of the network's outputs for it."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        network, placement = self._state["network"], parameters.placement(self)
+        network, placement = self._state["network"], parameters.placement(self, is_repeated=True)
         explicit = parameters.explicit_dtype(self.dtype)
         dtype = explicit or np.dtype(self._state["dtype"])
         X = inputs.for_prediction(self, X, dtype, placement)

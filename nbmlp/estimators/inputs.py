@@ -103,7 +103,7 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
     if resident is None:
         return _validate(estimator, X, reset=False)
     _validate(estimator, device_input.stand_in(resident), reset=False, ensure_all_finite=False)
-    return device_input.checked(resident, dtype, placement)
+    return resident.read_as(dtype)
 
 
 def _is_plain_csr(estimator: Any, X: Any) -> bool:

@@ -76,13 +76,15 @@ _NEED_STEPS = ["replacement", "average", "warmup_steps", "input_scale_rate"]
 _KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
 
 
-def placement(estimator: Any) -> Placement:
-    return Placement.parse(estimator.device, estimator.precision, estimator.n_jobs)
+def placement(estimator: Any, is_repeated: bool = False) -> Placement:
+    """Say where a call runs. A GPU keeps the memory of one that `is_repeated` as a rule."""
+    place = Placement.parse(estimator.device, estimator.precision, estimator.n_jobs)
+    return place._replace(keeper=estimator) if is_repeated and place.gpu is not None else place
 
 
 def training_options(estimator: Any, incremental: bool) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
-    given = vars(estimator) | {"placement": placement(estimator)}
+    given = vars(estimator) | {"placement": placement(estimator, incremental)}
     _refuse_conflicts(given, incremental)
     _check_arguments("weight_init", given["weight_init"], "random_state", "fan_in", "fan_out")
     _check_arguments("learning_rate", given["learning_rate"], "epochs")

@@ -46,6 +46,11 @@ class Formula(NamedTuple):
         """Whether a block must span the whole inner axis."""
         return any(instruction.op in FOLDS for instruction in self.instructions)
 
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether any block will do, because each element of each result is computed alone."""
+        return not self.folds and all(all(self.instructions[i].varies) for i in self.writes())
+
     def stages(self) -> list[int]:
         """Count, for each instruction, the passes along the inner axis that must precede it."""
         stages: list[int] = []

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.interface import Workspace
 from nbmlp.estimators import inputs, parameters, weights
 from nbmlp.estimators.base import BaseMLP
@@ -44,6 +45,8 @@ class Fitted:
         X = inputs.for_prediction(self._model, X, self._dtype, self.placement)
         if isinstance(X, np.ndarray):  # only the plans of predictions look at the values
             tables.check_finite(X, X.dtype)
+        elif isinstance(X, DeviceArray):
+            device_input.checked(X, X.dtype, self.placement)
         is_single = np.result_type(self._trained_dtype, X.dtype) == np.float32
         return tables.as_table(X, self._dtype or np.dtype(np.float32 if is_single else np.float64))
 

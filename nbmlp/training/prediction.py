@@ -20,6 +20,7 @@ from nbmlp.graph.calls import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
 from nbmlp.registry import catalogue
+from nbmlp.training import device_input
 from nbmlp.training.plans import PAIR, output_plan
 from nbmlp.training.tables import as_table, check_finite
 
@@ -81,6 +82,8 @@ def _open(
         placement = Placement(n_jobs=1)
     elif placement.gpu is None and sum(widths) <= _NARROW:
         n_blocks = 2 * thread_limit(placement.n_jobs)  # or threads would mostly wait for each other
+    elif placement.gpu is not None:  # calls of similar sizes share a schedule, and their memory
+        n_rows = 1 << (n_rows - 1).bit_length()
     with contextlib.suppress(IndexError):
         forward = idle.pop()
     workspace = forward.workspace if forward else placement.open(dtype, output.sizes)
@@ -121,15 +124,23 @@ def predict(
         for start in range(0, n_rows, at_once):
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
             # A user's scalar function might never return from NaN.
-            if isinstance(block, np.ndarray) and (network["has_scalars"] or block.size < _FEW):
-                check_finite(block, dtype, reader)
+            is_few = isinstance(block, np.ndarray) and block.size < _FEW
+            if is_few or network["has_scalars"]:
+                _check_input(block, dtype, placement, reader)
             forward.workspace.bind("X", block)
             chosen = np.arange(block.shape[0]) if rows is None else rows
             forward(chosen, result[start : start + at_once])
             if forward.routine.take_tally():
-                check_finite(block, dtype, reader)
+                _check_input(block, dtype, placement, reader)
     _check_result(result, network, name)
     return result
+
+
+def _check_input(X: Any, dtype: Any, placement: Placement, reader: str | None) -> None:
+    if isinstance(X, DeviceArray):
+        device_input.checked(X, dtype, placement)
+    elif isinstance(X, np.ndarray):  # other tables were checked as they were made
+        check_finite(X, dtype, reader)
 
 
 def _check_result(result: NDArray[Any], network: Network, name: str) -> None:

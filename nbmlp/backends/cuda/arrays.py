@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.backends.cuda.device import Device
+from nbmlp.backends.cuda.interface import Device
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,4 +64,5 @@ class DeviceArray:
         device.adopt(self.address, self.stream)
         with contextlib.closing(device.open_stream()) as stream:
             stream.download(memory, self.address - before)
+            stream.wait()
         return np.ndarray(self.shape, self.stored, memory, before, self.strides)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from nvmath import CudaDataType
 from nvmath.bindings import cublas
 
-from nbmlp.backends.cuda.device import Gemm
+from nbmlp.backends.cuda.interface import Gemm
 from nbmlp.backends.interface import DeviceError, DeviceMemoryError
 
 _SINGLE, _DOUBLE = CudaDataType.CUDA_R_32F, CudaDataType.CUDA_R_64F

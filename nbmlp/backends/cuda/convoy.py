@@ -1,26 +1,32 @@
-"""The steps of a crew's small models, in one launch on one GPU.
+"""The steps of a crew's small models, in shared launches on one GPU.
 
-Each model has a *team* of blocks, a row of the grid, with its own program and its own barrier. A
-thread hands in its steps and waits. The last to do so launches for all.
+Each model has a *team* of blocks, a row of the grid, with its own program and its own barrier. Its
+thread hands in an order and waits. A few dispatchers each launch the orders that have gathered, so
+some models train while the host prepares the next epochs of others.
 """
 
 import contextlib
+import contextvars
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbmlp.backends.crew import Crew
-from nbmlp.backends.cuda.device import Device
+from nbmlp.backends.cuda.interface import Device, Stream
 from nbmlp.backends.cuda.memory import Table
+from nbmlp.backends.cuda.pool import Pool
 from nbmlp.backends.cuda.records import Recipe
-from nbmlp.backends.pace import Pace
+from nbmlp.backends.cuda.throttle import Throttle
 
 _GATHERING = 2.0  # seconds; a fit that has failed, or that is on another GPU, never joins
+_MOST_DISPATCHERS = 4
+_FEWEST_ORDERS = 16  # that leave without waiting for the rest
 
 
 class Team(NamedTuple):
@@ -31,37 +37,62 @@ class Team(NamedTuple):
 
 
 @dataclass
-class _Order:
+class Order:
+    """Some steps of one model.
+
+    Attributes
+    ----------
+    send, fetch : callable
+        Queue the copies that come before the steps, and after them, on a stream.
+    """
+
     team: Team
     program: int
     n_steps: int  # still to take
-    work: int
-    error: BaseException | None = None
+    multiply_adds: int  # in each
+    send: Callable[[Stream], None]
+    fetch: Callable[[Stream], None]
+    thread: int = field(default_factory=threading.get_ident)
+    done: Future[None] = field(default_factory=Future)
 
 
 class Convoy:
     """Gathers the steps of a crew's threads, and holds the data that they share."""
 
     def __init__(self, device: Device, crew: Crew) -> None:
-        self._device, self._crew, self._stream = device, crew, device.open_stream()
-        self.n_teams = crew.n_threads
-        self._launches = self._stream.allocate(16 * self.n_teams)
+        self._crew, self.n_teams = crew, crew.n_threads
+        self._quorum = max(_FEWEST_ORDERS, -(-self.n_teams // _MOST_DISPATCHERS))
         self._changed, self._alone = threading.Condition(), threading.RLock()
         self._members: Counter[int] = Counter()  # the open workspaces of each thread
-        self._apart: Counter[int] = Counter()
+        self._apart: Counter[int] = Counter()  # the reasons not to wait for each thread
         self._departure = time.monotonic() + _GATHERING
-        self._orders: dict[int, _Order] = {}
-        self._paces: dict[Team, Pace] = {}
+        self._orders: list[Order] = []
+        self._throttles: dict[Team, Throttle] = {}
         self._tables: dict[int, Table] = {}
+        self._sharing, self._is_closed = threading.Lock(), False
+        with contextlib.ExitStack() as stack:
+            self._pool = stack.enter_context(contextlib.closing(Pool(device)))
+            n_dispatchers = -(-self.n_teams // self._quorum)
+            streams = [
+                stack.enter_context(contextlib.closing(device.open_stream()))
+                for _ in range(n_dispatchers)
+            ]
+            threads = stack.enter_context(ThreadPoolExecutor(n_dispatchers, "nbmlp-convoy"))
+            stack.callback(self._dismiss)
+            for stream in streams:
+                arguments = stream.allocate(16 * self.n_teams)
+                threads.submit(contextvars.copy_context().run, self._dispatch, stream, arguments)
+            self.close = stack.pop_all().close
 
     def locate(self, table: Any) -> tuple[int, ...] | None:
         """Give the record of the device's copy of a table, if the crew shares that table."""
         if not any(table is shared for shared in self._crew.tables):
             return None
-        with self._changed:
+        with self._sharing:
             if id(table) not in self._tables:
-                self._tables[id(table)] = Table(self._device, self._stream)
+                self._tables[id(table)] = Table(self._pool)
             self._tables[id(table)].send(table)
+            self._pool.stream.wait()
             return self._tables[id(table)].fields
 
     @contextlib.contextmanager
@@ -69,7 +100,8 @@ class Convoy:
         def add(n: int) -> None:
             with self._changed:
                 threads[threading.get_ident()] += n
-                self._changed.notify_all()
+                if self._is_ready():
+                    self._changed.notify()
 
         add(1)
         try:
@@ -77,14 +109,9 @@ class Convoy:
         finally:
             add(-1)
 
-    @contextlib.contextmanager
-    def membership(self) -> Iterator[None]:
-        """Make launches wait for this thread's steps. The first threads set out together."""
-        with self._counted(self._members):
-            with self._changed:
-                patience = self._departure - time.monotonic()
-                self._changed.wait_for(lambda: len(self._members) >= self.n_teams, patience)
-            yield
+    def membership(self) -> contextlib.AbstractContextManager[None]:
+        """Make launches wait for this thread's steps."""
+        return self._counted(self._members)
 
     @contextlib.contextmanager
     def going_alone(self) -> Iterator[None]:
@@ -92,44 +119,76 @@ class Convoy:
         with self._counted(self._apart), self._alone:
             yield
 
-    def _is_complete(self) -> bool:
-        return all(t in self._orders or self._apart[t] for t in +self._members)
-
-    def run(self, team: Team, program: int, n_steps: int, work: int) -> None:
-        """Take a program's next steps, each of about `work`, as `Pace` counts it."""
-        order, thread = _Order(team, program, n_steps, work), threading.get_ident()
+    def run(self, order: Order, meanwhile: Callable[[], None] | None) -> None:
+        """Have an order's steps taken, do some other work, and wait for them."""
         with self._changed:
-            self._orders[thread] = order
-            self._changed.wait_for(lambda: thread not in self._orders or self._is_complete())
-            if thread in self._orders:
-                self._launch_all()
-        if order.error:
-            raise order.error
-
-    def _launch_all(self) -> None:
-        by_team: dict[Team, list[_Order]] = defaultdict(list)
-        for order in self._orders.values():
-            by_team[order.team].append(order)
+            self._orders.append(order)
+            self._apart[order.thread] += 1
+            if self._is_ready():
+                self._changed.notify()
         try:
-            for team, orders in by_team.items():
-                self._launch(team, orders)
-        except BaseException as error:
-            for order in self._orders.values():
-                order.error = error
-        self._orders.clear()
-        self._changed.notify_all()
+            if meanwhile:
+                meanwhile()
+        finally:
+            order.done.result()
 
-    def _launch(self, team: Team, orders: list[_Order]) -> None:
-        pace = self._paces.setdefault(team, Pace(1, sum(order.work for order in orders)))
-        while orders := [order for order in orders if order.n_steps]:
-            most, started = pace.choose()[1], time.perf_counter()
-            launches = np.array([(o.program, min(o.n_steps, most)) for o in orders], np.int64)
-            self._stream.upload(self._launches, launches)
-            self._stream.launch(team.recipe, team.n_blocks, [self._launches, 0], len(orders))
-            self._stream.wait()
-            pace.record(int(launches[:, 1].max()), time.perf_counter() - started)
+    def _is_ready(self) -> bool:
+        """Tell whether enough orders have gathered, or all that are coming."""
+        if not self._orders or len(self._orders) >= self._quorum:
+            return bool(self._orders)
+        have_joined = len(self._members) >= self.n_teams or time.monotonic() >= self._departure
+        return have_joined and all(self._apart[t] for t, n in self._members.items() if n)
+
+    def _dispatch(self, stream: Stream, arguments: int) -> None:
+        while orders := self._next_orders():
+            by_team: dict[Team, list[Order]] = defaultdict(list)
             for order in orders:
-                order.n_steps -= min(order.n_steps, most)
+                by_team[order.team].append(order)
+            failure = None
+            try:
+                for alike in by_team.values():
+                    self._launch(alike, stream, arguments)
+            except BaseException as error:
+                failure = error
+            with self._changed:
+                self._apart.subtract(order.thread for order in orders)
+            for order in orders:
+                if failure:
+                    order.done.set_exception(failure)
+                else:
+                    order.done.set_result(None)
 
-    def close(self) -> None:
-        self._stream.close()
+    def _next_orders(self) -> list[Order]:
+        """Wait for orders to launch. There are none once the convoy has closed."""
+        with self._changed:
+            while not (self._is_closed or self._is_ready()):
+                patience = self._departure - time.monotonic()
+                self._changed.wait(patience if patience > 0 else None)
+            orders, self._orders = self._orders, []
+        return orders
+
+    def _launch(self, orders: list[Order], stream: Stream, arguments: int) -> None:
+        team, unfinished = orders[0].team, orders
+        work = sum(order.multiply_adds for order in orders)
+        throttle = self._throttles.setdefault(team, Throttle(work))
+        try:
+            for order in orders:
+                order.send(stream)
+            while unfinished := [order for order in unfinished if order.n_steps]:
+                most, started = throttle.choose(), time.perf_counter()
+                table = np.array([(o.program, min(o.n_steps, most)) for o in unfinished], np.int64)
+                stream.upload(arguments, table)
+                stream.launch(team.recipe, team.n_blocks, [arguments, 0], len(unfinished))
+                stream.wait()
+                throttle.record(int(table[:, 1].max()), time.perf_counter() - started)
+                for order in unfinished:
+                    order.n_steps -= min(order.n_steps, most)
+            for order in orders:
+                order.fetch(stream)
+        finally:
+            stream.wait()
+
+    def _dismiss(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()

@@ -1,7 +1,4 @@
-"""The tables of 64-bit words that Python fills in and kernels read, as the index of each field.
-
-Addresses and strides are in bytes.
-"""
+"""The tables that Python fills in and kernels read, as the index of each field."""
 
 from typing import Any, NamedTuple
 
@@ -10,45 +7,56 @@ import numpy as np
 from nbmlp.graph.formulas import Formula
 
 THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
+LONGEST_AXIS = 2**27  # so that the bytes of a row fit a word
 
-# A program is a header, then its calls, then an address and a stride for each formula's operands.
-N_WORDS, CALLS_END, BATCH_SIZE, N_STAGES, CONTROL, TALLIES, SUMMARIES, HEADER = range(8)
+# ---- A program is made of 32-bit words: a header, the calls, and an agenda for each block.
+
+# A place is an address in two words; the bytes between rows, or between a scalar's steps; and how
+# many rows further on the matrix lies in odd steps.
+STRIDE, ODD_ROWS, PLACE = 2, 3, 4
+
+AGENDAS, AGENDA_SIZE, BATCH_SIZE, N_STAGES = range(4)
+CONTROL, STATUS, TALLIES, HEADER = range(4, 20, PLACE)
+
 (
     KIND,  # a position in KINDS
     FORMULA,  # a position among the kernel's formulas
-    OPERANDS,  # where those start in the program
+    AHEAD,  # 1 if the call works for the next step
     ROWS,
     COLUMNS,
     DEPTH,  # a product's inner length; for other heads, the relevant length of A
-    HEIGHT,  # a task is this many rows,
-    SPAN,  # by this many columns
-    FIRST_BLOCK,  # the block that takes task 0
-    ENDS_STAGE,  # whether every block must finish this call before any goes on
-    HAS_TALLY,
-    A,  # the first argument, or a table
-    A_STRIDE,
-    B,
-    B_STRIDE,
-    OUT,  # the result, or a table
-    OUT_STRIDE,
+    WIDTH_BITS,  # a block's threads stand in rows of 2**WIDTH_BITS, which is a tile's width too
+    HEIGHT_BITS,  # a tile has 2**HEIGHT_BITS rows
+    N_SLICES,  # the sums that a product's depth is dealt into
+    SHARING_BITS,  # 2**SHARING_BITS threads share a patch: one in all, or one for each slice
     START,  # a slice's first column, or whether a cumulative sum runs from the right
     STEP,
-    CALL,  # the size of a call
-) = range(20)
+) = range(12)
+# The head's arguments and result, any of which may be a table. The formula's operands come last.
+A, B, OUT, OPERANDS = range(12, 28, PLACE)
 
-# Where a run stands. The host writes all but the last before each run.
-CURSOR, ARRIVALS, SAMPLES, N_SAMPLES, POSITION, N_STEPS_RUN, CONTROL_SIZE = range(7)
+# An agenda says where each stage's tasks begin and where the last end, and then lists the tasks.
+CALL, TOP, BOTTOM, LEFT, RIGHT, TASK = range(6)
 
-# A dense array with any strides, or a CSR matrix with sorted indices.
+# With the 33 KiB of a product's partial sums, this fills the 48 KiB that every GPU gives a block.
+SHARED_WORDS = 3800
+
+# ---- The other tables are made of 64-bit words.
+
+# The control of a run, which the host writes. A count of steps for each block starts at CURSORS.
+ARRIVALS, SAMPLES, N_SAMPLES, POSITION, CURSORS = range(5)
+
+# The status, which the host reads. A float64 sum of tallies for each warp starts at SUMS.
+N_STEPS_RUN, SUMS = range(2)
+
+# A dense array with any strides in bytes, or a CSR matrix with sorted indices.
 DATA, ROW_STRIDE, COLUMN_STRIDE, ITEM_SIZE, INDPTR, INDICES, INDEX_SIZE, TABLE_SIZE = range(8)
 
-PRODUCTS = "nn", "nt", "tn"
+DENSE_PRODUCTS = "nn", "nt", "tn"
+PRODUCTS = (*DENSE_PRODUCTS, "sparse_nn", "sparse_tn")
 KINDS = (
     *PRODUCTS,
-    "by_rows",
-    "by_columns",
-    "sparse_tn",
-    "sparse_nn",
+    "formula",
     "sparse_batch",
     "batch",
     "emit",
@@ -60,15 +68,21 @@ KINDS = (
     "to_bfloat16",
 )
 
-# With the 40 KiB of a product's partial sums, this fills the 48 KiB that every GPU gives a block.
-SHARED_WORDS = 1000
+STRETCH = 8  # the terms of a dense product that a thread reads at a time
+MOST_SLICES = 32
+
+
+def look_ahead(formula: Formula | None) -> int:
+    """Count the elements of each matrix that a thread of any other call reads at a time."""
+    if formula is None or not formula.folds or formula.outer == 0:
+        return 4
+    # A fold down the columns is long, and has few threads.
+    n_loads = sum(op == "load" and varies[0] for op, _, varies, _ in formula.instructions)
+    return 16 if n_loads == 1 else 8
 
 
 class Geometry(NamedTuple):
-    """A block of threads. Each lane of a warp sums a 4 x 4 patch, and the warps split the depth.
-
-    Both numbers are powers of two.
-    """
+    """A block of threads. Both numbers are powers of two."""
 
     lanes: int
     warps: int
@@ -79,8 +93,8 @@ class Geometry(NamedTuple):
 
     @property
     def tile(self) -> int:
-        """The elements of a product's tile."""
-        return 16 * self.lanes
+        """The elements of the largest tile, in which each thread has a 4 x 4 patch."""
+        return 16 * self.threads
 
 
 class Recipe(NamedTuple):
@@ -89,7 +103,7 @@ class Recipe(NamedTuple):
     Attributes
     ----------
     runner : str
-        ``steps`` runs whole steps in one cooperative launch; ``call`` runs one call of a step.
+        ``steps`` runs whole steps in one cooperative launch; ``stage`` runs one stage of a step.
     shares_program : bool
         Whether the program is short enough to be copied into shared memory.
     """

@@ -1,136 +1,103 @@
-"""How a GPU splits a plan: each call into tasks for blocks, and the calls into stages.
+"""How a GPU splits a step: the pieces into stages, and each stage into tasks for the blocks.
 
 A stage ends in a barrier across the grid, which costs about as much as a small product. So narrow
-calls are *chained*: each block keeps the same few rows from one call to the next, and needs only
-its own barrier between them. A wider product is cut into 2-D tiles, and takes a stage of its own.
+pieces are *chained*: each block keeps the same rows from one piece to the next, and needs only its
+own barrier between them. A wider product is cut into 2-D tiles, and its readers wait for a stage.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from nbmlp.backends.cuda.records import PRODUCTS, Geometry
-from nbmlp.graph.calls import Buffer, Call, Head, Plan
-from nbmlp.graph.formulas import Formula, Instruction
+from nbmlp.backends.cuda.lowering import Piece
+from nbmlp.backends.cuda.records import Geometry
+from nbmlp.backends.cuda.tiling import BARRIER, Cutter, Tiling
 
-CHAIN_HEIGHT, TILE_HEIGHT = 4, 16
-# In tiles of the chain's height. Every block of a chain reads all of a product's right factor, and
-# beyond these sizes that takes longer than a barrier.
-_CHAINED_FACTOR, _CHAINED_TILES = 64, 2
-_ELEMENTS_PER_THREAD = 16  # in one task of a call that has no product
+_WORTH_MORE_BLOCKS = 0.97  # of the time
 
 
-@dataclass(frozen=True)
-class Piece:
-    """A call, or half of one, as the kernel runs it.
+class Split(NamedTuple):
+    """One way to run a chain, or a piece alone: the cycles and number of its tasks."""
 
-    Attributes
+    cycles: int
+    n_tasks: int
+    tilings: dict[Piece, Tiling]
+
+
+class Assignment(NamedTuple):
+    """A piece with its tiling, and the block of each task, counting along rows of tasks."""
+
+    piece: Piece
+    tiling: Tiling
+    blocks: list[int]
+
+
+class Stage(NamedTuple):
+    """Products for cuBLAS and work for the blocks, neither of which needs the other."""
+
+    for_blas: list[Piece]
+    assignments: list[Assignment]
+
+
+class Scheduler:
+    """Arranges pieces of some sizes.
+
+    Parameters
     ----------
-    kind : str
-        One of `records.KINDS`.
-    height, span : int
-        The rows and columns of a task.
+    fetches_ahead : bool
+        Whether a step fetches the next one's batch, which then keeps no other piece waiting.
     """
 
-    kind: str
-    call: Call
-    height: int = 0
-    span: int = 0
-    n_tasks: int = 0
-    is_chained: bool = False
-    first_block: int = 0
-    stage: int = 0
+    def __init__(
+        self, sizes: Mapping[str, int], geometry: Geometry, itemsize: int, fetches_ahead: bool
+    ) -> None:
+        self._machine, self._fetches_ahead = (sizes, geometry, itemsize), fetches_ahead
+        self._n_slices: dict[Piece, int] = {}
+
+    def arrange(self, pieces: Sequence[Piece], n_blocks: int) -> list[Stage]:
+        """Make the stages. Products keep the slices of any earlier call, and so their rounding."""
+        cutters = {
+            piece: Cutter(piece, *self._machine, self._n_slices.get(piece))
+            for piece in pieces
+            if not piece.is_for_blas
+        }
+        ahead = [piece for piece in pieces if piece.fetches_batch and self._fetches_ahead]
+        pieces = [piece for piece in pieces if piece not in ahead]
+        chained = {p for p in pieces if p in cutters and _gains_by_chaining(cutters[p], n_blocks)}
+        staged = group_into_stages(pieces, chained) or [[]]
+        choices = []
+        for members in staged:
+            groups: dict[object, list[Cutter]] = defaultdict(list)
+            for piece in filter(cutters.__contains__, members):
+                groups[piece.call.shape[0] if piece in chained else piece].append(cutters[piece])
+            choices.append([_splits(g, isinstance(k, str), n_blocks) for k, g in groups.items()])
+        shared = [_share_out(stage, n_blocks) for stage in choices]
+        if ahead:  # in the stage that they lengthen least
+            fetches = [_splits([cutters[piece]], False, n_blocks) for piece in ahead]
+            trials = [_share_out(stage + fetches, n_blocks) for stage in choices]
+            best = min(range(len(shared)), key=lambda i: trials[i].cycles - shared[i].cycles)
+            shared[best] = trials[best]
+        stages = [
+            Stage([piece for piece in members if piece.is_for_blas], sharing.assignments)
+            for members, sharing in zip(staged, shared, strict=True)
+        ]
+        self._n_slices = {a.piece: a.tiling.n_slices for s in stages for a in s.assignments}
+        return stages
 
 
-def _unfuse(call: Call, between: Buffer) -> tuple[Call, Call]:
-    """Split a product from its formula, with a temporary buffer between them."""
-    assert call.head
-    assert call.formula
-    number = len(call.operands)
-    instructions = tuple(
-        Instruction("load", (), i.varies, number) if i.op == "head" else i
-        for i in call.formula.instructions
-    )
-    product = replace(call, head=call.head._replace(result=between), formula=None, operands=())
-    formula = call.formula._replace(instructions=instructions)
-    return product, replace(call, head=None, formula=formula, operands=(*call.operands, between))
+def _gains_by_chaining(cutter: Cutter, n_blocks: int) -> bool:
+    if not cutter.can_chain:
+        return False
+    return cutter.in_rows(n_blocks).cycles <= cutter.best(n_blocks).cycles + BARRIER
 
 
-_STORE = Formula(
-    0, (Instruction("head", (), (True, True)), Instruction("store", (0,), (True, True), 0))
-)
-
-
-def lower(plan: Plan, uses_blas: bool, in_bfloat16: bool = False) -> list[Piece]:
-    """Turn a plan's calls into those that a GPU runs, in an order that is right one at a time."""
-    pieces: list[Piece] = []
-    narrowed: set[Buffer] = set()
-    for number, call in enumerate(plan.calls):
-        head, formula = call.head, call.formula
-        if head is None or formula is None:
-            pieces.append(Piece(_kind(call, plan), call))
-        elif head.op == "product" and not (uses_blas or formula.folds):
-            pieces.append(Piece(head.detail, call))
-        else:  # a fold needs whole rows, which no tile has
-            between = Buffer("temporary", f"product {number}", call.shape)
-            product, rest = _unfuse(call, between)
-            if head.op == "product" and not uses_blas:
-                product = replace(product, formula=_STORE, operands=(between,))
-            elif head.op == "product" and in_bfloat16:
-                pieces += [
-                    _narrowing(arg) for arg in dict.fromkeys(head.args) if arg not in narrowed
-                ]
-                narrowed.update(head.args)  # a step overwrites a buffer only after its last reader
-                args = tuple(map(_narrow, head.args))
-                product = replace(product, head=head._replace(args=args, result=between))
-            pieces += [Piece(_kind(product, plan), product), Piece("by_rows", rest)]
-    return pieces
-
-
-def _kind(call: Call, plan: Plan) -> str:
-    if call.head is None:
-        return "by_columns" if call.outer else "by_rows"
-    op, detail = call.head[:2]
-    if op == "batch" and detail in plan.sparse:
-        return "sparse_batch"
-    return detail if op == "product" else f"sparse_{detail[1]}" if op == "sparse_product" else op
-
-
-def _narrow(buffer: Buffer) -> Buffer:
-    return Buffer("bfloat16", f"{buffer.kind} {buffer.name}", buffer.shape)
-
-
-def _narrowing(buffer: Buffer) -> Piece:
-    head = Head("to_bfloat16", None, (buffer,), _narrow(buffer))
-    return Piece("to_bfloat16", Call(0, 0, buffer.shape, head, None))
-
-
-def cut(piece: Piece, sizes: Mapping[str, int], geometry: Geometry) -> Piece:
-    """Choose the size of a piece's tasks."""
-    call, (rows, columns) = piece.call, (sizes[axis] for axis in piece.call.shape)
-    height, span = CHAIN_HEIGHT, columns
-    if piece.kind in PRODUCTS:
-        assert call.head
-        factor = sizes[call.head.args[1].shape[0]] * sizes[call.head.args[1].shape[1]]
-        is_narrow = columns * CHAIN_HEIGHT <= _CHAINED_TILES * geometry.tile
-        if piece.kind == "tn" or not is_narrow or factor > _CHAINED_FACTOR * geometry.tile:
-            height, span = TILE_HEIGHT, geometry.tile // TILE_HEIGHT
-    elif piece.kind == "by_columns":
-        height, span = rows, geometry.lanes
-    elif piece.kind == "sparse_tn":  # each task searches every sample for its features
-        height = geometry.threads // 2
-    elif not (call.formula and call.formula.folds):
-        span = min(columns, _ELEMENTS_PER_THREAD * geometry.threads // CHAIN_HEIGHT)
-    is_chained = (height, span) == (CHAIN_HEIGHT, columns) and piece.kind != "by_columns"
-    n_tasks = -(-rows // height) * -(-columns // span)
-    return replace(piece, height=height, span=span, n_tasks=n_tasks, is_chained=is_chained)
-
-
-def _accesses(piece: Piece) -> list[tuple[tuple[str, str], bool, str | None]]:
+def _accesses(piece: Piece, is_chained: bool) -> list[tuple[tuple[str, str], bool, str | None]]:
     """List each buffer that a piece uses, whether it writes it, and the axis that it chains on."""
     call, head = piece.call, piece.call.head
     written = call.operands_of("store") + ([head.result] if head and head.result else [])
     whole = head.read_whole() if head else ()
-    axis = call.shape[0] if piece.is_chained else None
+    axis = call.shape[0] if is_chained else None
     return [
         (buffer[:2], writes, axis if buffer.shape[0] == axis and buffer not in whole else None)
         for writes, buffers in ((False, call.reads()), (True, written))
@@ -138,36 +105,69 @@ def _accesses(piece: Piece) -> list[tuple[tuple[str, str], bool, str | None]]:
     ]
 
 
-def stage(pieces: list[Piece]) -> list[Piece]:
-    """Put each piece in the earliest stage that is safe, and spread a stage's tasks over blocks."""
-    history: dict[tuple[str, str], list[tuple[int, bool, str | None]]] = {}
-    staged = []
+def group_into_stages(pieces: Sequence[Piece], chained: Collection[Piece]) -> list[list[Piece]]:
+    """Put each piece in the earliest stage that is safe."""
+    history: dict[tuple[str, str], list[tuple[int, bool, str | None]]] = defaultdict(list)
+    stages: dict[int, list[Piece]] = defaultdict(list)
     for piece in pieces:
-        accesses = _accesses(piece)
+        accesses = _accesses(piece, piece in chained)
         earliest = max(
             (
                 number + (axis is None or axis != other_axis)
                 for key, writes, axis in accesses
-                for number, wrote, other_axis in history.get(key, ())
+                for number, wrote, other_axis in history[key]
                 if writes or wrote
             ),
             default=0,
         )
         for key, writes, axis in accesses:
-            history.setdefault(key, []).append((earliest, writes, axis))
-        staged.append(replace(piece, stage=earliest))
-    return _spread(sorted(staged, key=lambda piece: piece.stage))
+            history[key].append((earliest, writes, axis))
+        stages[earliest].append(piece)
+    return [stages[number] for number in sorted(stages)]
 
 
-def _spread(pieces: list[Piece]) -> list[Piece]:
-    """Start each piece at the first idle block, but a chain's pieces all at the same one."""
-    starts: dict[tuple[int, str | int], int] = {}
-    used: dict[int, int] = {}
-    spread = []
-    for number, piece in enumerate(pieces):
-        key = piece.stage, piece.call.shape[0] if piece.is_chained else number
-        if key not in starts:
-            starts[key] = used.get(piece.stage, 0)
-            used[piece.stage] = starts[key] + piece.n_tasks
-        spread.append(replace(piece, first_block=starts[key]))
-    return spread
+def _splits(cutters: list[Cutter], is_chain: bool, n_blocks: int) -> list[Split]:
+    """List ways to run a group on more and more blocks, each quicker than the last."""
+    steps = [m << bits for bits in range(n_blocks.bit_length()) for m in (1, 3, 5, 7)]
+    splits: list[Split] = []
+    for budget in sorted({min(n, n_blocks) for n in steps}):
+        tilings = {c.piece: c.in_rows(budget) if is_chain else c.best(budget) for c in cutters}
+        cycles = sum(tiling.cycles for tiling in tilings.values())
+        if not splits or cycles < _WORTH_MORE_BLOCKS * splits[-1].cycles:
+            splits.append(Split(cycles, cutters[0].n_tasks(tilings[cutters[0].piece]), tilings))
+    return splits
+
+
+class _Sharing(NamedTuple):
+    cycles: int  # of the busiest block
+    assignments: list[Assignment]
+
+
+def _share_out(choices: list[list[Split]], n_blocks: int) -> _Sharing:
+    """Split the slowest group further and further, and keep the best way that this finds."""
+    remaining = [splits[::-1] for splits in choices]
+    trials = [[splits[-1] for splits in remaining]]
+    while remaining:
+        slowest = max(remaining, key=lambda splits: splits[-1].cycles)
+        if len(slowest) == 1:
+            break
+        slowest.pop()
+        trial = [splits[-1] for splits in remaining]
+        n_tasks = sum(split.n_tasks for split in trial)
+        if n_tasks > 2 * n_blocks + len(trial):
+            break
+        if n_tasks <= n_blocks:  # each task has a block to itself, so this beats all before it
+            trials.clear()
+        trials.append(trial)
+    return min((_deal(trial, n_blocks) for trial in trials), key=lambda sharing: sharing.cycles)
+
+
+def _deal(splits: list[Split], n_blocks: int) -> _Sharing:
+    """Give the longest tasks out first, each to the least busy block that has none of its group."""
+    loads, assignments = [0] * n_blocks, []
+    for split in sorted(splits, key=lambda split: -split.cycles):
+        blocks = heapq.nsmallest(split.n_tasks, range(n_blocks), key=loads.__getitem__)
+        for block in blocks:
+            loads[block] += split.cycles
+        assignments += [Assignment(*item, blocks) for item in split.tilings.items()]
+    return _Sharing(max(loads), assignments)

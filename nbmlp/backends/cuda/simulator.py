@@ -9,19 +9,19 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.backends.cuda.device import Gemm
+from nbmlp.backends.cuda.interface import Gemm
 from nbmlp.backends.cuda.kernels import runner
 from nbmlp.backends.cuda.kernels.dialect import LIBRARY, Dialect, Function
 from nbmlp.backends.cuda.records import Geometry, Recipe
 from nbmlp.backends.interface import DeviceError, DeviceMemoryError
 from nbmlp.graph.operations import OPERATIONS
 
-_running = threading.local()  # in a simulated thread: its `block`, its `number`, its `n_syncs`
+_running = threading.local()  # in a simulated thread: its `block`, its `number`, and counts
 
 
 class KernelFault(AssertionError):
@@ -29,10 +29,31 @@ class KernelFault(AssertionError):
 
 
 class _Block:
-    def __init__(self, team: int, number: int, n_blocks: int, n_threads: int) -> None:
+    def __init__(self, team: int, number: int, n_blocks: int, geometry: Geometry) -> None:
         self.team, self.number, self.n_blocks, self.n_arrivals = team, number, n_blocks, 0
-        self.barrier = threading.Barrier(n_threads, timeout=600)
+        self.barrier = threading.Barrier(geometry.threads, timeout=600)
+        self.lanes = geometry.lanes
+        self.warps = [threading.Barrier(self.lanes, timeout=600) for _ in range(geometry.warps)]
+        self.shuffled: dict[tuple[int, int], Any] = {}  # by thread, and by the parity of its count
         self.shared: dict[Any, _Pointer] = {}
+
+
+class _Use(NamedTuple):
+    """A thread's read or write, and the waits of each kind that it has been through."""
+
+    block: _Block
+    thread: int
+    n_shuffles: int
+    n_syncs: int
+    n_arrivals: int
+
+    def follows(self, other: "_Use") -> bool:
+        if other.block is not self.block:
+            return other.block.team == self.block.team and other.n_arrivals != self.n_arrivals
+        if other.thread == self.thread or other.n_syncs != self.n_syncs:
+            return True
+        is_same_warp = other.thread // self.block.lanes == self.thread // self.block.lanes
+        return is_same_warp and other.n_shuffles != self.n_shuffles
 
 
 class _Memory:
@@ -45,13 +66,10 @@ class _Memory:
     def touch(self, offset: int, writes: bool) -> None:
         """Note a use. It races with another thread's unless a shared barrier lies between."""
         block, thread = _running.block, _running.number
-        now = block, thread, _running.n_syncs, block.n_arrivals
+        now = _Use(block, thread, _running.n_shuffles, _running.n_syncs, block.n_arrivals)
         write, reads = self.uses.setdefault(offset, (None, {}))
         for other in [write, *list(reads.values())] if writes else [write]:
-            if other is None or other[:2] == now[:2]:
-                continue
-            is_unordered = other[2] == now[2] if other[0] is block else other[3] == now[3]
-            if is_unordered or other[0].team != block.team:
+            if other is not None and not now.follows(other):
                 raise KernelFault(f"threads race on the address {self.address + offset:#x}")
         if writes:
             self.uses[offset] = now, {}
@@ -71,6 +89,11 @@ class _Pointer:
             self._memory.touch(offset, writes)
         return np.ndarray((), self._dtype, self._memory.array, offset)
 
+    def four_from(self, i: int) -> range:
+        if (offset := self._offset + i * self._dtype.itemsize) % 16:
+            raise KernelFault(f"a bad access at the address {self._memory.address + offset:#x}")
+        return range(i, i + 4)
+
     def __getitem__(self, i: int) -> Any:
         value = self.element(i, False)[()]
         return value if self._dtype.kind == "f" else int(value)
@@ -82,7 +105,7 @@ class _Pointer:
 
 
 class SimulatedDevice:
-    """See `device.Device`. It is tiny, so that small networks already span blocks and tiles."""
+    """See `interface.Device`. It is tiny, so that small networks already span blocks and tiles."""
 
     name, compute_capability, n_multiprocessors, n_bytes = "simulated GPU", (9, 0), 3, 2**28
     block = Geometry(lanes=8, warps=2)
@@ -114,15 +137,15 @@ class SimulatedDevice:
 
     def allocate(self, n_bytes: int) -> int:
         with self._lock:
-            if n_bytes + sum(len(memory.array) for memory in self.memories.values()) > self.n_bytes:
+            n_used = sum(len(memory.array) for memory in list(self.memories.values()))
+            if n_bytes + n_used > self.n_bytes:
                 raise DeviceMemoryError
             address = next(self._next)
             self.memories[address] = _Memory(np.zeros(n_bytes, np.uint8), address)
         return address
 
     def free(self, address: int) -> None:
-        with self._lock:
-            del self.memories[address]
+        del self.memories[address]  # with no lock, as the garbage collector may call this
 
     def find(self, address: int) -> tuple[_Memory, int]:
         memory = self.memories.get(address >> 32 << 32)
@@ -141,20 +164,22 @@ class SimulatedDevice:
         if recipe.runner == "steps" and n_blocks * n_teams > self.n_multiprocessors:
             raise KernelFault("a cooperative launch has more blocks than can run at once")
         places = itertools.product(range(n_teams), range(n_blocks))
-        blocks = [_Block(team, number, n_blocks, n_threads) for team, number in places]
+        blocks = [_Block(team, number, n_blocks, recipe.geometry) for team, number in places]
 
         def run(block: _Block, number: int) -> None:
-            _running.block, _running.number, _running.n_syncs = block, number, 0
+            _running.block, _running.number = block, number
+            _running.n_syncs = _running.n_shuffles = 0
             try:
                 with np.errstate(all="ignore"):
                     self._kernels[recipe](*arguments)
             except BaseException:
                 for other in blocks:
-                    other.barrier.abort()
+                    for barrier in other.barrier, *other.warps:
+                        barrier.abort()
                 raise
 
         with self._lock, ThreadPoolExecutor(len(blocks) * n_threads) as pool:
-            for memory in self.memories.values():
+            for memory in list(self.memories.values()):
                 memory.uses.clear()
             threads = [pool.submit(run, block, i) for block in blocks for i in range(n_threads)]
         errors = [error for thread in threads if (error := thread.exception())]
@@ -167,11 +192,19 @@ class SimulatedDevice:
         def pointer(dtype: Any) -> Function:
             return lambda address: _Pointer(*self.find(address), dtype)
 
-        def load4(address: int) -> tuple[Any, ...]:
-            if address % 16:
-                raise KernelFault(f"a bad access at the address {address:#x}")
-            four = pointer(real)(address)
-            return four[0], four[1], four[2], four[3]
+        def load4(array: _Pointer, i: int) -> tuple[Any, ...]:
+            return tuple(array[n] for n in array.four_from(i))
+
+        def store4(array: _Pointer, i: int, values: tuple[Any, ...]) -> None:
+            for n, value in zip(array.four_from(i), values, strict=True):
+                array[n] = value
+
+        def shuffle(value: Any, offset: int) -> Any:
+            block, thread, parity = _running.block, _running.number, _running.n_shuffles % 2
+            block.shuffled[thread, parity] = value
+            block.warps[thread // block.lanes].wait()
+            _running.n_shuffles += 1
+            return block.shuffled[thread ^ offset, parity]
 
         def shared(dtype: Any, size: int) -> Function:
             def array() -> _Pointer:
@@ -203,15 +236,19 @@ class SimulatedDevice:
             recipe=recipe,
             jit=lambda function: function,
             real=real,
-            quotient=lambda a, b: a % 2**32 // (b % 2**32),
+            index=lambda value: (int(value) + 2**31) % 2**32 - 2**31,
+            wide=int,
+            advance=lambda address, n, stride: address + n * stride,
             pointer=pointer,
             load4=load4,
+            store4=store4,
             shared=shared,
             thread=lambda: _running.number,
             block=lambda: _running.block.number,
             n_blocks=lambda: _running.block.n_blocks,
             team=lambda: _running.block.team,
             sync=sync,
+            shuffle=shuffle,
             arrive=arrive,
             count=count,
             bits=lambda value: int(value.view(np.uint32)),
@@ -220,7 +257,9 @@ class SimulatedDevice:
 
 
 class SimulatedStream:
-    """See `device.Stream`. It does each thing at once."""
+    """See `interface.Stream`. It does each thing at once."""
+
+    is_idle = True
 
     def __init__(self, device: SimulatedDevice) -> None:
         self._device, self.launch = device, device.launch

@@ -84,6 +84,21 @@ def reporting(problem: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Report a CUDA package that is missing, or that does not suit the others."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            f"device='cuda' needs packages that are not installed ({error}). Install nbmlp with "
+            "its `cuda` extra, or `cuda12` for a driver older than CUDA 13; or use device='cpu'."
+        ) from error
+    except Exception:
+        with reporting("The CUDA packages could not be imported."):
+            raise
+
+
+@contextlib.contextmanager
 def compiling(recipe: Recipe, capability: tuple[int, int]) -> Iterator[None]:
     """Report a failure to import the compiler, or to compile or assemble a recipe.
 

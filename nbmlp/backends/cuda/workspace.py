@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from nbmlp.backends.crew import CREW
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.cuda.convoy import Convoy
-from nbmlp.backends.cuda.device import Device
-from nbmlp.backends.cuda.memory import Matrix, Table
+from nbmlp.backends.cuda.interface import Device
+from nbmlp.backends.cuda.memory import Inputs, Table
+from nbmlp.backends.cuda.pool import Pool
 from nbmlp.backends.cuda.routines import choose_routine
 from nbmlp.backends.interface import DeviceError, Routine
 from nbmlp.backends.tables import check_table
@@ -32,13 +33,21 @@ class CUDAWorkspace:
         The length of each axis but the batch's.
     precision : {"full", "tf32", "bfloat16"}
         The least precision that a large product may give its float32 factors.
+    keeper : object, optional
+        A model that will probably make such a call again. The stream and its memory are kept for
+        as long as that lives.
     """
 
     block_rows = 4096
     convoy: Convoy | None
 
     def __init__(
-        self, device: Device, dtype: Any, sizes: Mapping[str, int], precision: str = "full"
+        self,
+        device: Device,
+        dtype: Any,
+        sizes: Mapping[str, int],
+        precision: str = "full",
+        keeper: object = None,
     ) -> None:
         if precision != "full" and device.compute_capability < _TENSOR_CORES:
             raise DeviceError(
@@ -47,11 +56,12 @@ class CUDAWorkspace:
             )
         self.device, self.dtype, self.sizes = device, np.dtype(dtype), sizes
         self.precision = self.dtype.name if precision == "full" else precision
-        self.stream = device.open_stream()
-        self.inputs: dict[str, Matrix] = {}
+        self.pool = Pool(device) if keeper is None else Pool.take(device)
+        self.inputs = Inputs(self.pool.stream)
         self.tables: dict[str, Any] = {}
         self._on_device: dict[str, Table] = {}
         self.cleanup, self.convoy = contextlib.ExitStack(), None
+        self.cleanup.callback(self._release, keeper)
         if (crew := CREW.get()) and crew.n_threads > 1:
             self.convoy = convoy = crew.shared(device, lambda: Convoy(device, crew))
             self.cleanup.enter_context(convoy.membership())
@@ -69,19 +79,23 @@ class CUDAWorkspace:
 
     def table(self, name: str) -> Table:
         if name not in self._on_device:
-            self._on_device[name] = Table(self.device, self.stream)
+            self._on_device[name] = Table(self.pool)
         return self._on_device[name]
 
     def write(self, values: Mapping[str, ArrayLike]) -> None:
-        for name, value in values.items():
-            if name in self.inputs:
-                self.inputs[name].write(self.stream, value)
+        self.inputs.write(values)
 
     def read(self, name: str, copy: bool = True) -> NDArray[Any]:
-        return self.inputs[name].read(self.stream)
+        return self.inputs.read(name)
 
     def close(self) -> None:
-        with self.cleanup:
-            self.stream.close()
+        self.cleanup.close()
+        self.inputs.forget()
         self.tables.clear()
         self._on_device.clear()
+
+    def _release(self, keeper: object) -> None:
+        if keeper is not None and self.pool.stream.is_idle:  # after a failure it may not be
+            self.pool.park(keeper)
+        else:
+            self.pool.close()

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from nbmlp import DeviceError
-from nbmlp.backends.cuda.device import Gemm
+from nbmlp.backends.cuda.interface import Gemm
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The estimators with ``device="cuda"``, on the simulator and on a real GPU."""
 
 import contextlib
+import functools
 import pickle
 import types
 
@@ -10,7 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import nbmlp
-from nbmlp import MLPClassifier, MLPRegressor
+from nbmlp import MLPClassifier, MLPRegressor, inspection
 from nbmlp.backends.cuda.simulator import SimulatedDevice
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -133,6 +134,17 @@ def test_bad_arrays_on_the_device_are_refused(problem, to_gpu):
             model.fit(bad, y)
     with pytest.raises(ValueError, match="X is on a GPU, but device='cpu'"):
         model.set_params(device="cpu").fit(to_gpu(X), y)
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e300])
+def test_a_prediction_refuses_bad_values_on_the_device(problem, to_gpu, bad):
+    X, y, params = problem
+    model = MLPClassifier(**params | {"max_iter": 1, "device": "cpu", "dtype": "float32"}).fit(X, y)
+    model.set_params(device="cuda")
+    on_gpu = to_gpu(np.where(X.max() == X, bad, X))
+    for call in model.predict, functools.partial(inspection.hidden_outputs, model):
+        with pytest.raises(ValueError, match="contains NaN, infinity or a value too large"):
+            call(on_gpu)
 
 
 def test_an_unknown_device_number_leaves_the_model_whole(problem):

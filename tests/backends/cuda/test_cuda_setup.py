@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nbmlp
-from nbmlp.backends.cuda import device, routines
+from nbmlp.backends.cuda import device, routines, throttle
 from nbmlp.backends.placement import Placement
 from nbmlp.cli import main
 from tests.graph import steps
@@ -122,7 +122,7 @@ def test_a_short_batch_does_not_delay_ctrl_c_on_cuda(simulator, monkeypatch):
     monkeypatch.setenv("NBMLP_CUDA_RUNNER", "graph")
     monkeypatch.setattr(routines.GraphRoutine, "_queue", lambda _, n: runs.append(n.sum() / 1000))
     monkeypatch.setattr(routines, "time", types.SimpleNamespace(perf_counter=lambda: sum(runs)))
-    monkeypatch.setattr(routines, "_LATENCY", 10**9)
+    monkeypatch.setattr(throttle, "_LATENCY", 10**9)
     step = steps.Plain((2, 2, 2))
     with contextlib.closing(Placement(0).open(np.float64, step.graph.sizes)) as workspace:
         routine = workspace.load(step.plan, 40)

@@ -1,7 +1,8 @@
 """The device function of a formula, generated as Python source.
 
-A group of threads shares one index of the outer axis, and strides along the inner one. The stages
-are the CPU's: a sweep for each round of folds, and stores only in the last.
+A block covers a box of the matrix, with its threads in rows of ``2**width_bits``. A thread keeps
+one index of the outer axis while it strides along the inner one. The sweeps are the CPU's: one for
+each round of folds, and stores only in the last.
 """
 
 import math
@@ -10,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from nbmlp.backends.cuda import records as r
 from nbmlp.backends.cuda.kernels.dialect import Dialect, Function
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.operations import DRAW_BITS, mix
 from nbmlp.graph.scalars import scalars_in
 
-# `group` is (outer, is_active, start, stop, n_members, first_peer, peer_stride, n_peers): this
-# thread takes range(start, stop, n_members), and the one with start == 0 writes for the group.
-_PARAMETERS = "words, operands, step, head, scratch, group"
+# `box` is (top, bottom, left, right). After a product, `scratch` holds the box's partial sums, and
+# `partials` is their number and the distance between them.
+_PARAMETERS = "words, operands, step, scratch, box, width_bits, partials"
 
 _EXPRESSIONS = {
     "add": "{} + {}",
@@ -41,20 +43,54 @@ _EXPRESSIONS = {
 _FOLDS = {"sum": ("add", "zero"), "max": ("maximum", "-real(inf)")}
 
 
+# Threads that fold together go round the outer loop together, for as long as their `leader` does.
+_TEMPLATE = """
+def formula({parameters}):
+    top, bottom, left, right = box
+    width, height = 1 << width_bits, threads >> width_bits
+    x, y = thread() & (width - 1), thread() >> width_bits
+    start, stop, gap = {inner_range}
+    {outer}, end, outer_gap = {outer_range}
+    leader = {leader}
+    total = 0.0
+    while leader < end:
+        is_active = {outer} < end
+{body}
+        {outer} += outer_gap
+        leader += outer_gap
+    return total
+"""
+_RANGES = "top + y, bottom, height", "left + x, right, width"
+_AXES = "row", "column"
+
+
 def source(formula: Formula) -> str:
     """Write the function, which returns what this thread adds to the tally."""
-    writer, lines = _Writer(formula), ["total = 0.0"]
-    lines.append(
-        "outer, is_active, start, stop, n_members, first_peer, peer_stride, n_peers = group"
-    )
-    lines.append("column = outer" if formula.outer else "row = outer")
+    if formula.is_elementwise:  # then a warp's loads are contiguous
+        formula = formula._replace(outer=1)
+    writer, outer = _Writer(formula), formula.outer
+    # These loads come first, so that their latencies overlap, and before any store replaces them.
+    body = writer.learn(writer.loads(range(len(formula.instructions)), are_inner=False))
     for jobs in formula.sweeps():
-        lines += writer.sweep(jobs)
-    if outer := formula.outer_writes():
-        # A store must wait until the whole group has read what it replaces.
-        lines += ["sync()"] * formula.folds + ["if is_active and start == 0:"]
-        lines += _indented(writer.values(formula.arguments(outer)) + writer.writes(outer))
-    return "\n".join([f"def formula({_PARAMETERS}):", *_indented([*lines, "return total"])])
+        body += writer.sweep(jobs)
+    if writes := formula.outer_writes():
+        body.append("if is_active and start == 0:")
+        body += _indented(writer.values(formula.arguments(writes)) + writer.writes(writes))
+    return _TEMPLATE.format(
+        parameters=_PARAMETERS,
+        outer=_AXES[outer],
+        outer_range=_RANGES[outer],
+        inner_range=_RANGES[1 - outer],
+        leader=_leader(formula),
+        body="\n".join(_indented(_indented(body))),
+    )
+
+
+def _leader(formula: Formula) -> str:
+    if not formula.folds:
+        return f"{_AXES[formula.outer]} if start < stop else end"
+    # The first thread of a block, or of a warp.
+    return "left" if formula.outer else "top + ((thread() & -lanes) >> width_bits)"
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -62,40 +98,64 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 class _Writer:
+    """Writes the lines in which value `i` of a formula is called ``v{i}``."""
+
     def __init__(self, formula: Formula) -> None:
         self.formula, self.instructions = formula, formula.instructions
+        self.inner = _AXES[1 - formula.outer]
+        self.n_ahead = r.look_ahead(formula)
         self.known: set[int] = set()
 
-    def element(self, i: int) -> str:
-        _, _, (has_rows, has_columns), operand = self.instructions[i]
-        address, stride = (f"words[operands + {2 * int(operand) + n}]" for n in (0, 1))
+    def loads(self, among: Sequence[int], are_inner: bool) -> list[int]:
+        loads = [i for i in among if self.instructions[i].op == "load"]
+        return [i for i in loads if self.formula.is_inner(i) == are_inner]
+
+    def place(self, i: int) -> str:
+        _, _, (has_rows, _), operand = self.instructions[i]
+        step = "step" if has_rows else "index(0)"  # only a batch's rows move in odd steps
+        return f"place(words, operands + {r.PLACE * int(operand)}, {step})"
+
+    def element(self, i: int, place: str, inner: str = "") -> str:
+        """Refer to the element of a load or a store, at another `inner` index if one is given."""
+        has_rows, has_columns = self.instructions[i].varies
+        row, column = (inner if inner and axis == self.inner else axis for axis in _AXES)
         if has_rows:
-            return f"reals_at({address} + row * {stride})[{'column' if has_columns else 0}]"
-        return (
-            f"reals_at({address})[column]"
-            if has_columns
-            else f"reals_at({address} + step * {stride})[0]"
-        )
+            return f"row_of({place}, {row})[{column if has_columns else 0}]"
+        return f"reals_at({place}[0])[{column}]" if has_columns else f"row_of({place}, step)[0]"
 
     def expression(self, i: int) -> str:
         op, args, varies, detail = self.instructions[i]
+        if op == "load" and self.formula.is_inner(i):
+            return f"ahead{i}[0]"
         if op == "load":
-            return self.element(i) + ("" if self.formula.is_inner(i) else " if is_active else zero")
+            guard = " if is_active else zero" if self.formula.folds and any(varies) else ""
+            return self.element(i, self.place(i)) + guard
         if op == "constant":
             return f"real({float(detail)!r})"
         if op == "scalar":
             return f"real(scalar{int(detail, 16)}(v{args[0]}))"
-        if op in ("head", "index"):
-            return "head" if op == "head" else f"real({'column' if varies[1] else 'row'})"
+        if op == "head":
+            return "add_partials(scratch, ((row - top) << width_bits) + x, partials)"
+        if op == "index":
+            return f"real({_AXES[varies[1]]})"
         names = [f"v{arg}" for arg in args]
         return (
             _EXPRESSIONS[op].format(*names) if op in _EXPRESSIONS else f"{op}({', '.join(names)})"
         )
 
-    def values(self, roots: Sequence[int]) -> list[str]:
-        """Compute the roots, and whatever they need that is not known."""
+    def missing(self, roots: Sequence[int]) -> list[int]:
+        """List the roots, and whatever they need, that are not known."""
         needed = self.formula.needed(roots, lambda i: i not in self.known)
-        return [f"v{i} = {self.expression(i)}" for i in needed if i not in self.known]
+        return [i for i in needed if i not in self.known]
+
+    def values(self, roots: Sequence[int]) -> list[str]:
+        return [f"v{i} = {self.expression(i)}" for i in self.missing(roots)]
+
+    def learn(self, roots: Sequence[int]) -> list[str]:
+        """Compute values that stay the same along the inner axis, and keep them."""
+        lines = self.values(roots)
+        self.known.update(self.missing(roots))
+        return lines
 
     def writes(self, jobs: Sequence[int]) -> list[str]:
         lines = []
@@ -103,33 +163,42 @@ class _Writer:
             op, value = self.instructions[i].op, f"v{argument}"
             if op in _FOLDS:
                 lines.append(f"v{i} = " + _EXPRESSIONS[_FOLDS[op][0]].format(f"v{i}", value))
+            elif op == "tally":
+                lines.append(f"total += float({value})")
             else:
-                lines.append(
-                    f"total += float({value})" if op == "tally" else f"{self.element(i)} = {value}"
-                )
+                place = f"place{i}" if self.formula.is_inner(i) else self.place(i)
+                lines.append(f"{self.element(i, place)} = {value}")
         return lines
 
+    def read_ahead(self, i: int) -> str:
+        """Load this thread's next few elements at once. A store would hold up each later load."""
+        positions = [f"{self.inner} + {n} * gap" for n in range(1, self.n_ahead)]
+        later = [f"{self.element(i, f'place{i}', p)} if {p} < stop else zero" for p in positions]
+        return f"ahead{i} = {self.element(i, f'place{i}')}, {', '.join(later)}"
+
     def sweep(self, jobs: Sequence[int]) -> list[str]:
-        formula = self.formula
-        outer = formula.outer_inputs(jobs)
-        lines = self.values(outer)
-        self.known.update(formula.needed(outer, lambda i: i not in self.known))
-        folds = {i: _FOLDS[op] for i in jobs if (op := self.instructions[i].op) in _FOLDS}
-        lines += [f"v{i} = {neutral}" for i, (_, neutral) in folds.items()]
-        lines.append(
-            f"for {'row' if formula.outer else 'column'} in range(start, stop, n_members):"
-        )
-        lines += _indented(self.values(formula.arguments(jobs)) + self.writes(jobs))
-        for i, (
-            combine,
-            neutral,
-        ) in folds.items():  # every member folds the group's partial results
-            lines += [f"scratch[thread()] = v{i}", "sync()", f"v{i} = {neutral}"]
-            lines += [
-                "for peer in range(n_peers):",
-                "    other = scratch[first_peer + peer * peer_stride]",
+        formula, inner = self.formula, self.inner
+        lines = self.learn(formula.outer_inputs(jobs))
+        loads = self.loads(self.missing(formula.arguments(jobs)), are_inner=True)
+        stores = [i for i in jobs if self.instructions[i].op == "store"]
+        folds = {i: op for i in jobs if (op := self.instructions[i].op) in _FOLDS}
+        element = [
+            *self.values(formula.arguments(jobs)),
+            *self.writes(jobs),
+            *(f"ahead{i} = rotate(ahead{i})" for i in loads),
+            f"{inner} += gap",
+        ]
+        lines += [f"place{i} = {self.place(i)}" for i in loads + stores]
+        lines += [f"v{i} = {_FOLDS[op][1]}" for i, op in folds.items()]
+        lines += [f"{inner} = start if is_active else stop", f"while {inner} < stop:"]
+        lines += _indented(
+            [
+                *map(self.read_ahead, loads),
+                f"for _ in range({self.n_ahead}):",
+                *_indented([*element, f"if {inner} >= stop:", "    break"]),
             ]
-            lines += [f"    v{i} = " + _EXPRESSIONS[combine].format(f"v{i}", "other"), "sync()"]
+        )
+        lines += [f"v{i} = {op}_of_{inner}s(v{i}, width, scratch)" for i, op in folds.items()]
         self.known.update(folds)
         return lines
 
@@ -155,9 +224,43 @@ def _define(dialect: Dialect, text: str, names: dict[str, Any]) -> Function:
     return dialect.jit(namespace["formula"])
 
 
+def _build_folds(dialect: Dialect, op: str) -> dict[str, Function]:
+    """Make the functions that fold the values of the threads in one row, or in one column."""
+    lanes, warps = dialect.recipe.geometry
+    thread, shuffle, sync = dialect.thread, dialect.shuffle, dialect.sync
+    text = "def formula(a, b): return " + _EXPRESSIONS[_FOLDS[op][0]].format("a", "b")
+    combine = _define(dialect, text, {})
+
+    @dialect.jit
+    def of_columns(value: float, width: int, scratch: Any) -> float:
+        offset = width >> 1
+        while offset > 0:
+            value = combine(value, shuffle(value, offset))
+            offset >>= 1
+        return value
+
+    @dialect.jit
+    def of_rows(value: float, width: int, scratch: Any) -> float:
+        offset = width
+        while offset < lanes:
+            value = combine(value, shuffle(value, offset))
+            offset <<= 1
+        scratch[thread()] = value
+        sync()
+        lane = thread() & (lanes - 1)
+        value = scratch[lane]
+        for warp in range(1, warps):
+            value = combine(value, scratch[lane + warp * lanes])
+        sync()
+        return value
+
+    return {f"{op}_of_columns": of_columns, f"{op}_of_rows": of_rows}
+
+
 def _vocabulary(dialect: Dialect) -> dict[str, Any]:
-    real, jit = dialect.real, dialect.jit
+    real, jit, index, geometry = dialect.real, dialect.jit, dialect.index, dialect.recipe.geometry
     mixed, scale = jit(mix), 2.0**-DRAW_BITS
+    number = np.dtype(dialect.recipe.dtype).type
 
     @jit
     def draw(seed: float, step: float, stream: float, row: float, column: float) -> float:
@@ -165,7 +268,21 @@ def _vocabulary(dialect: Dialect) -> dict[str, Any]:
         state = mixed(mixed(state, int(row)), int(column))
         return (real(state >> (32 - DRAW_BITS)) + real(0.5)) * real(scale)
 
-    number = np.dtype(dialect.recipe.dtype).type
+    @jit
+    def add_partials(scratch: Any, at: int, partials: tuple[int, int]) -> float:
+        total, n = scratch[at], index(1)
+        while n < partials[0]:
+            total += scratch[at + n * partials[1]]
+            n += 1
+        return total
+
     constants = {"zero": number(0), "one": number(1), "inf": math.inf, "nan": math.nan}
-    calls = {"draw": draw, "real": real, "sync": dialect.sync, "thread": dialect.thread}
-    return {**dialect.library, **constants, **calls, "reals_at": dialect.pointer(number)}
+    constants |= {"threads": geometry.threads, "lanes": geometry.lanes}
+    calls = {
+        name: getattr(dialect, name) for name in ("real", "index", "thread", "place", "row_of")
+    }
+    calls |= {"draw": draw, "add_partials": add_partials, "reals_at": dialect.pointer(number)}
+    calls["rotate"] = jit(lambda values: values[1:] + values[:1])
+    for op in _FOLDS:
+        calls |= _build_folds(dialect, op)
+    return {**dialect.library, **constants, **calls}

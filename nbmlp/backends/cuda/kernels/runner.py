@@ -1,4 +1,4 @@
-"""The kernel that walks a program: whole steps in one cooperative launch, or a single call."""
+"""The kernel that follows a program: whole steps in one cooperative launch, or a single stage."""
 
 import functools
 from typing import Any
@@ -9,8 +9,7 @@ from nbmlp.backends.cuda import records as r
 from nbmlp.backends.cuda.kernels import formula, moves, product, sparse
 from nbmlp.backends.cuda.kernels.dialect import Dialect, Function
 
-_LAST_PRODUCT = len(r.PRODUCTS) - 1
-_BY_ROWS, _BY_COLUMNS, _SPARSE_TN = map(r.KINDS.index, ("by_rows", "by_columns", "sparse_tn"))
+_FORMULA = r.KINDS.index("formula")  # the products come before it, and the other heads after
 
 
 def _nothing(dialect: Dialect) -> Function:
@@ -33,22 +32,19 @@ def _build_moves(dialect: Dialect) -> Function:
 
         return move
 
-    heads = moves.build(dialect) | sparse.build_moves(dialect)
+    heads = moves.build(dialect) | {"sparse_batch": sparse.build_batch(dialect)}
     used = [(kind, head) for kind, head in heads.items() if kind in dialect.recipe.kinds]
     return functools.reduce(either, used, _nothing(dialect))
 
 
-def _build_call(dialect: Dialect) -> Function:
-    """Make ``run_call(words, call, step, scratch)``: this block's tasks, and their tally."""
-    recipe, jit, thread, quotient = dialect.recipe, dialect.jit, dialect.thread, dialect.quotient
-    block, n_blocks = dialect.block, dialect.n_blocks
-    (lanes, warps), threads, zero = recipe.geometry, recipe.geometry.threads, recipe.dtype.type(0)
+def _build_stage(dialect: Dialect) -> Function:
+    """Make the function that does a block's tasks of one stage, and adds up their tallies."""
+    recipe, jit, thread, sync = dialect.recipe, dialect.jit, dialect.thread, dialect.sync
+    threads, wide = recipe.geometry.threads, dialect.wide
     move, apply = _build_moves(dialect), formula.build_dispatch(dialect, with_head=False)
-    multiply = backward = _nothing(dialect)
+    multiply = _nothing(dialect)
     if set(r.PRODUCTS) & set(recipe.kinds):
         multiply = product.build(dialect, formula.build_dispatch(dialect, with_head=True))
-    if "sparse_tn" in recipe.kinds:
-        backward = sparse.build_backward(dialect)
 
     @jit
     def length(recorded: int, step: Any) -> int:
@@ -56,151 +52,148 @@ def _build_call(dialect: Dialect) -> Function:
 
     @jit
     def run_task(
-        words: Any, call: int, step: Any, scratch: Any, shape: Any, top: int, left: int
+        words: Any, task: int, number: int, samples: Any, scratch: Any, total: float
     ) -> float:
-        kind, height, (rows, columns, _) = words[call + r.KIND], words[call + r.HEIGHT], shape
-        right = min(left + words[call + r.SPAN], columns)
-        if kind <= _LAST_PRODUCT:
-            return multiply(words, call, step, scratch, shape, top, left, right)
-        if kind == _SPARSE_TN:
-            backward(words, call, step, scratch, columns, top, min(top + height, rows))
-            return 0.0
-        if kind == _BY_COLUMNS:  # a lane for each column, and the warps share its rows
-            peer, start, n_members, stride = thread() % lanes, thread() // lanes, warps, lanes
-            outer, is_active, stop = left + peer, left + peer < columns, rows
-        else:  # neighbouring threads share a row
-            n_members, stride = quotient(threads, height), 1
-            position = quotient(thread(), n_members)
-            peer, outer, is_active = position * n_members, top + position, top + position < rows
-            start, stop = left + thread() - peer, right
-        if kind in (_BY_ROWS, _BY_COLUMNS):
-            group = (
-                outer,
-                is_active,
-                start,
-                stop if is_active else 0,
-                n_members,
-                peer,
-                stride,
-                min(n_members, stop),
-            )
-            return apply(
-                words[call + r.FORMULA],
-                words,
-                words[call + r.OPERANDS],
-                step[0],
-                zero,
-                scratch,
-                group,
-            )
-        if is_active:
-            move(words, call, step, shape, outer, (start, stop, n_members))
-        return 0.0
-
-    @jit
-    def run_call(words: Any, call: int, step: Any, scratch: Any) -> float:
+        call, batch_size = words[task + r.CALL], words[r.BATCH_SIZE]
+        number += words[call + r.AHEAD]
+        before = number * batch_size
+        step = number, min(batch_size, samples[1] - before), samples[0] + 8 * wide(before)
         rows, columns = length(words[call + r.ROWS], step), length(words[call + r.COLUMNS], step)
-        shape, total = (rows, columns, length(words[call + r.DEPTH], step)), 0.0
-        height, span = words[call + r.HEIGHT], words[call + r.SPAN]
-        down = quotient(rows + height - 1, height)
-        across = quotient(columns + span - 1, span)
-        first = block() - words[call + r.FIRST_BLOCK]
-        for task in range(first + n_blocks() if first < 0 else first, down * across, n_blocks()):
-            i = quotient(task, across)
-            total += run_task(
-                words, call, step, scratch, shape, i * height, (task - i * across) * span
-            )
+        top, bottom = words[task + r.TOP], min(words[task + r.BOTTOM], rows)
+        left, right = words[task + r.LEFT], min(words[task + r.RIGHT], columns)
+        box, depth = (top, bottom, left, right), length(words[call + r.DEPTH], step)
+        kind, width_bits = words[call + r.KIND], words[call + r.WIDTH_BITS]
+        if kind < _FORMULA:
+            return multiply(words, call, step, scratch, depth, box, total)
+        if kind == _FORMULA:
+            which, operands, unused = words[call + r.FORMULA], call + r.OPERANDS, (top, top)
+            total += apply(which, words, operands, number, scratch, box, width_bits, unused)
+        else:
+            row, width = top + (thread() >> width_bits), 1 << width_bits
+            while row < bottom:
+                start = left + (thread() & (width - 1))
+                move(words, call, step, (rows, columns, depth), row, (start, right, width))
+                row += threads >> width_bits
+        sync()
         return total
 
-    return run_call
+    @jit
+    def run_stage(
+        program: Any, stage: int, number: int, samples: Any, scratch: Any, total: float
+    ) -> float:
+        words, agenda = program
+        task, stop = agenda + words[agenda + stage], agenda + words[agenda + stage + 1]
+        while task < stop:
+            total = run_task(words, task, number, samples, scratch, total)
+            task += r.TASK
+        return total
+
+    return run_stage
+
+
+def _build_opener(dialect: Dialect) -> Function:
+    """Make the function from a program's address to its words, and where this block's agenda is."""
+    recipe, thread, block, sync = dialect.recipe, dialect.thread, dialect.block, dialect.sync
+    int32_at, threads = dialect.pointer(np.int32), recipe.geometry.threads
+    shared_words = dialect.shared(np.int32, r.SHARED_WORDS)
+
+    @dialect.jit
+    def open_in_place(address: int) -> tuple[Any, int]:
+        words = int32_at(address)
+        return words, words[r.AGENDAS] + block() * words[r.AGENDA_SIZE]
+
+    @dialect.jit
+    def open_copy(address: int) -> tuple[Any, int]:
+        source, own = open_in_place(address)
+        words, agenda, i = shared_words(), source[r.AGENDAS], thread()
+        while i < agenda + source[r.AGENDA_SIZE]:
+            words[i] = source[i if i < agenda else i - agenda + own]
+            i += threads
+        sync()
+        return words, agenda
+
+    return open_copy if recipe.shares_program else open_in_place
 
 
 def build(dialect: Dialect) -> Function:
     """Make the recipe's kernel, as a plain function of a program's address and one more integer."""
     recipe, jit, thread, sync = dialect.recipe, dialect.jit, dialect.thread, dialect.sync
     block, n_blocks, arrive, count = dialect.block, dialect.n_blocks, dialect.arrive, dialect.count
-    (lanes, warps), threads = recipe.geometry, recipe.geometry.threads
-    int64_at, doubles_at, run_call = (
-        dialect.pointer(np.int64),
-        dialect.pointer(np.float64),
-        _build_call(dialect),
-    )
-    has_product, team = set(r.PRODUCTS) & set(recipe.kinds), dialect.team
-    shared_reals = dialect.shared(
-        recipe.dtype, product.scratch_size(recipe.geometry) if has_product else threads
-    )
-    shared_words = dialect.shared(np.int64, r.SHARED_WORDS)
+    index, wide, address, shuffle = dialect.index, dialect.wide, dialect.address, dialect.shuffle
+    (lanes, warps), threads, team = recipe.geometry, recipe.geometry.threads, dialect.team
+    int64_at, doubles_at = dialect.pointer(np.int64), dialect.pointer(np.float64)
+    open_program, run_stage = _build_opener(dialect), _build_stage(dialect)
+    has_product, lane_bits = set(r.PRODUCTS) & set(recipe.kinds), lanes.bit_length() - 1
+    n_reals = product.scratch_size(recipe.geometry) if has_product else threads
+    shared_reals = dialect.shared(recipe.dtype, n_reals)
 
     @jit
-    def copy_program(address: int) -> Any:
-        words, source = shared_words(), int64_at(address)
-        for i in range(thread(), source[r.N_WORDS], threads):
-            words[i] = source[i]
+    def read_control(words: Any) -> tuple[int, Any]:
+        """Give this block's next step, and the address and number of the run's samples."""
+        control = int64_at(address(words, r.CONTROL))
+        samples = control[r.SAMPLES], index(control[r.N_SAMPLES])
+        return index(control[r.CURSORS + block()]), samples
+
+    @jit
+    def own_tally(words: Any) -> Any:
+        """Each thread keeps a running total, which so does not depend on how steps are launched."""
+        return doubles_at(address(words, r.TALLIES) + 8 * wide(block() * threads + thread()))
+
+    @jit
+    def report(words: Any, n_steps: int, total: float) -> None:
+        """Count the steps that have been taken, and sum each warp's tallies for the host."""
+        status, offset = address(words, r.STATUS), index(lanes >> 1)
+        while offset > 0:
+            total += shuffle(total, offset)
+            offset >>= 1
+        if thread() & (lanes - 1) == 0:
+            doubles_at(status)[r.SUMS + block() * warps + (thread() >> lane_bits)] = total
+        sync()  # every thread has read the cursor
+        if thread() == 0:
+            int64_at(address(words, r.CONTROL))[r.CURSORS + block()] += n_steps
+            if block() == 0:
+                int64_at(status)[r.N_STEPS_RUN] += n_steps
+
+    @jit
+    def wait_for_team(words: Any, n_stages_done: int) -> None:
+        # A cooperative launch runs every block at once, so this wait always ends.
+        if thread() == 0:
+            arrivals = address(words, r.CONTROL) + 8 * r.ARRIVALS
+            arrive(arrivals)
+            while count(arrivals) < wide(n_stages_done) * n_blocks():
+                pass
         sync()
-        return words
 
-    open_program = copy_program if recipe.shares_program else int64_at
+    def run_steps(program_address: int, n_steps: int) -> None:
+        if n_steps == 0:  # then the address lists both arguments for each team
+            arguments = int64_at(program_address + 16 * team())
+            program_address, n_steps = arguments[0], arguments[1]
+        program, scratch = open_program(program_address), shared_reals()
+        words = program[0]
+        number, samples = read_control(words)
+        stop, stage, total = number + index(n_steps), index(0), own_tally(words)[0]
+        if number == 0:  # one more stage, as if of the step before, fetches the first batch
+            number, stage, total = index(-1), words[r.N_STAGES], 0.0
+        while number < stop:
+            total = run_stage(program, stage, number, samples, scratch, total)
+            stage += 1
+            if stage >= words[r.N_STAGES]:
+                number, stage = number + 1, index(0)
+            if n_blocks() > 1:
+                wait_for_team(words, number * words[r.N_STAGES] + stage + 1)
+        own_tally(words)[0] = total
+        report(words, n_steps, total)
 
-    @jit
-    def find_step(words: Any, number: int) -> tuple[int, int, int, int]:
-        control, before = int64_at(words[r.CONTROL]), number * words[r.BATCH_SIZE]
-        size = min(words[r.BATCH_SIZE], control[r.N_SAMPLES] - before)
-        return number, size, control[r.SAMPLES] + 8 * before, control[r.POSITION] + before
-
-    @jit
-    def keep_tally(words: Any, total: float) -> None:
-        """Store this thread's running total, and sum each warp's for the host."""
-        tallies = doubles_at(words[r.TALLIES] + 8 * block() * threads)
-        tallies[thread()] = total
-        sync()
-        if thread() < warps:
-            summary = 0.0
-            for lane in range(lanes):
-                summary += tallies[thread() * lanes + lane]
-            doubles_at(words[r.SUMMARIES])[block() * warps + thread()] = summary
-
-    @jit
-    def count_steps(words: Any, n_steps: int) -> None:
-        if block() == 0 and thread() == 0:
-            control = int64_at(words[r.CONTROL])
-            control[r.CURSOR] += n_steps
-            control[r.N_STEPS_RUN] += n_steps
-
-    def run_steps(program: int, n_steps: int) -> None:
-        if n_steps == 0:  # then `program` lists both arguments for each team
-            arguments = int64_at(program + 16 * team())
-            program, n_steps = arguments[0], arguments[1]
-        words, scratch = open_program(program), shared_reals()
-        first, arrivals = int64_at(words[r.CONTROL])[r.CURSOR], words[r.CONTROL] + 8 * r.ARRIVALS
-        total, expected = (
-            doubles_at(words[r.TALLIES])[block() * threads + thread()],
-            first * words[r.N_STAGES] * n_blocks(),
-        )
-        for number in range(first, first + n_steps):
-            step = find_step(words, number)
-            for call in range(r.HEADER, words[r.CALLS_END], r.CALL):
-                total += run_call(words, call, step, scratch)
-                sync()
-                if words[call + r.ENDS_STAGE]:
-                    # A cooperative launch runs every block at once, so this wait always ends.
-                    expected += n_blocks()
-                    if thread() == 0:
-                        arrive(arrivals)
-                        while count(arrivals) < expected:
-                            pass
-                    sync()
-        keep_tally(words, total)
-        count_steps(words, n_steps)
-
-    def run_one(program: int, call: int) -> None:
-        words = int64_at(program)
-        if call == words[r.CALLS_END]:
-            count_steps(words, 1)
-            return
-        total = run_call(
-            words, call, find_step(words, int64_at(words[r.CONTROL])[r.CURSOR]), shared_reals()
-        )
-        if words[call + r.HAS_TALLY]:
-            keep_tally(words, doubles_at(words[r.TALLIES])[block() * threads + thread()] + total)
+    def run_one(program_address: int, stage: int) -> None:
+        program = open_program(program_address)
+        words = program[0]
+        number, samples = read_control(words)
+        total = run_stage(program, index(stage), number, samples, shared_reals(), 0.0)
+        if number == 0 and stage == 0:
+            own_tally(words)[0] = total
+        elif total != 0:
+            own_tally(words)[0] += total
+        if stage == words[r.N_STAGES] - 1:
+            report(words, 1, own_tally(words)[0])
 
     return run_steps if recipe.runner == "steps" else run_one
