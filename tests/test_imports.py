@@ -1,6 +1,7 @@
 """Imports run one way, down this list of layers."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,17 @@ def test_imports_run_down_the_layers():
         if name[0] == "nbmlp":
             target = name[1] if name[1:] and name[1] in DEPTH else "__init__"
             assert target == layer or DEPTH[target] > DEPTH[layer], f"{layer} imports {name}"
+
+
+def test_the_back_ends_import_each_other_in_no_circle():
+    graph = {}
+    for path in (PACKAGE / "backends").rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        found = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+        graph[module] = {node.module for node in found}
+        graph[module] |= {f"{node.module}.{alias.name}" for node in found for alias in node.names}
+    assert "nbmlp.backends.cuda.driver" in graphlib.TopologicalSorter(graph).static_order()
 
 
 @pytest.mark.parametrize(

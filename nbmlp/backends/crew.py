@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -54,3 +54,13 @@ class Crew:
 
 
 CREW: ContextVar[Crew | None] = ContextVar("crew", default=None)
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Leave the crew for some work that the other fits are waiting for."""
+    token = CREW.set(None)
+    try:
+        yield
+    finally:
+        CREW.reset(token)

@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
 
 VERSIONS = Stage("versions", stages.versions)
 GPU = Stage("GPU", stages.describe)
-# The last two need the first one's kernels, and find them in the cache if they start after it.
+# The last three need earlier ones' kernels, and find them in the cache if they start after it.
 COMPARISONS = [
     Stage("float32", partial(stages.dense, dtype="float32", predicts=True), "cooperative"),
     Stage("float32", partial(stages.dense, dtype="float32", predicts=False), "graph"),
@@ -62,6 +62,7 @@ COMPARISONS = [
     Stage("sparse input", partial(stages.sparse_input, predicts=False), "graph"),
     Stage("device arrays", stages.device_array, "cooperative"),
     Stage("shared launches", stages.shared_launches, "cooperative"),
+    Stage("repeated calls", stages.repeated_calls, "graph"),
 ]
 TIMINGS = [Stage("time of a step", stages.step_time, runner) for runner in ("cooperative", "graph")]
 

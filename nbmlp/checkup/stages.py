@@ -81,15 +81,25 @@ def device_array(device: str) -> str:
 
 
 def shared_launches(device: str) -> str:
-    """Train models of different widths and seeds together."""
+    """Train models of different widths and seeds together, on three blocks each and on one."""
+    X, y = _data("float64")
+    n_blocks, differences = _gpu(device).n_multiprocessors, []
+    for n_models in max(2, n_blocks // 3), n_blocks:
+        models = [_model(device, "float64").set_params(random_state=n) for n in range(n_models)]
+        models[0].set_params(hidden_layer_sizes=LAYERS[1] + 1)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fit_many(models, X, y)
+        differences += [_difference(model, X, y) for model in models]
+    return _verdict(max(differences))
+
+
+def repeated_calls(device: str) -> str:
+    """Call `partial_fit` for each epoch, which uses the previous call's memory and graphs."""
     X, y = _data("float32")
-    models = [
-        _model(device, "float32").set_params(hidden_layer_sizes=LAYERS[1] + n, random_state=n)
-        for n in range(3)
-    ]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fit_many(models, X, y)
-    return _verdict(max(_difference(model, X, y) for model in models))
+    model = _model(device, "float32")
+    for _ in range(model.max_iter):
+        model.partial_fit(X, y, classes=np.unique(y))
+    return _verdict(_difference(model, X, y))
 
 
 def step_time(device: str) -> str:

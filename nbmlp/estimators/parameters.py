@@ -77,7 +77,7 @@ _KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
 
 
 def placement(estimator: Any, is_repeated: bool = False) -> Placement:
-    """Say where a call runs. A GPU keeps the memory of one that `is_repeated` as a rule."""
+    """Say where a call runs. If it `is_repeated`, a GPU keeps its memory for the next call."""
     place = Placement.parse(estimator.device, estimator.precision, estimator.n_jobs)
     return place._replace(keeper=estimator) if is_repeated and place.gpu is not None else place
 

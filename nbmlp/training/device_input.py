@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nbmlp.backends import crew
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.cuda.device import get_device
 from nbmlp.backends.placement import Placement
@@ -49,7 +50,7 @@ def checked(X: DeviceArray, dtype: Any, placement: Placement) -> DeviceArray:
     """Make sure, where it lies, that every element of `X` is finite as `dtype`."""
     X, (n_rows, n_features) = X.read_as(dtype), X.shape
     sizes = Graph().sizes | {"features": n_features}
-    with contextlib.closing(placement.open(dtype, sizes)) as workspace:
+    with crew.alone(), contextlib.closing(placement.open(dtype, sizes)) as workspace:
         routine = workspace.load(_counting_plan(), min(n_rows, workspace.block_rows))
         workspace.bind("X", X)
         routine.run(np.arange(n_rows))

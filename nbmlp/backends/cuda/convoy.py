@@ -49,7 +49,7 @@ class Order:
     team: Team
     program: int
     n_steps: int  # still to take
-    multiply_adds: int  # in each
+    throttle: Throttle
     send: Callable[[Stream], None]
     fetch: Callable[[Stream], None]
     thread: int = field(default_factory=threading.get_ident)
@@ -67,7 +67,6 @@ class Convoy:
         self._apart: Counter[int] = Counter()  # the reasons not to wait for each thread
         self._departure = time.monotonic() + _GATHERING
         self._orders: list[Order] = []
-        self._throttles: dict[Team, Throttle] = {}
         self._tables: dict[int, Table] = {}
         self._sharing, self._is_closed = threading.Lock(), False
         with contextlib.ExitStack() as stack:
@@ -161,28 +160,29 @@ class Convoy:
     def _next_orders(self) -> list[Order]:
         """Wait for orders to launch. There are none once the convoy has closed."""
         with self._changed:
-            while not (self._is_closed or self._is_ready()):
-                patience = self._departure - time.monotonic()
+            while True:
+                patience = self._departure - time.monotonic()  # first, or it could end unnoticed
+                if self._is_closed or self._is_ready():
+                    break
                 self._changed.wait(patience if patience > 0 else None)
             orders, self._orders = self._orders, []
         return orders
 
     def _launch(self, orders: list[Order], stream: Stream, arguments: int) -> None:
         team, unfinished = orders[0].team, orders
-        work = sum(order.multiply_adds for order in orders)
-        throttle = self._throttles.setdefault(team, Throttle(work))
         try:
             for order in orders:
                 order.send(stream)
             while unfinished := [order for order in unfinished if order.n_steps]:
-                most, started = throttle.choose(), time.perf_counter()
-                table = np.array([(o.program, min(o.n_steps, most)) for o in unfinished], np.int64)
-                stream.upload(arguments, table)
+                table = [(o.program, min(o.n_steps, o.throttle.choose())) for o in unfinished]
+                started = time.perf_counter()
+                stream.upload(arguments, np.array(table, np.int64))
                 stream.launch(team.recipe, team.n_blocks, [arguments, 0], len(unfinished))
                 stream.wait()
-                throttle.record(int(table[:, 1].max()), time.perf_counter() - started)
-                for order in unfinished:
-                    order.n_steps -= min(order.n_steps, most)
+                seconds = time.perf_counter() - started  # of the slowest team
+                for order, (_, n_steps) in zip(unfinished, table, strict=True):
+                    order.throttle.record(n_steps, seconds)
+                    order.n_steps -= n_steps
             for order in orders:
                 order.fetch(stream)
         finally:

@@ -14,7 +14,7 @@ from nbmlp.backends.cuda.pool import Pool
 from nbmlp.graph.calls import Buffer
 from nbmlp.graph.nodes import ONE
 
-_ROW_MULTIPLE = 8  # elements: products read this many at a time, and tensor cores want no fewer
+_ROW_MULTIPLE = 8  # elements: products read 4 at a time, and tensor cores want 8
 _ALIGNMENT = 256
 
 

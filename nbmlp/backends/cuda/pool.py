@@ -8,8 +8,10 @@ from typing import Any
 
 from nbmlp.backends.cuda.interface import Device
 
-_MOST_BYTES, _MOST_KEPT = 2**27, 32  # in a pool that is parked
 _MOST_PARKED = 4
+_MEMORY_SHARE = 1 / 32  # of the device's, in a pool that is parked
+_MOST_KEPT = 32
+_LARGEST_ROUNDED = 2**26  # bytes; smaller allocations are powers of two, so that they fit again
 
 # Each pool, with a weak reference to the model that used it last. Their `pop` needs no lock, which
 # the garbage collector could not safely wait for.
@@ -35,7 +37,7 @@ class Pool:
 
     def allocate(self, n_bytes: int) -> int:
         """Return the address of zeroed memory. Equal calls after each parking get equal answers."""
-        size = 1 << (n_bytes - 1).bit_length() if n_bytes <= _MOST_BYTES // 2 else n_bytes
+        size = 1 << (n_bytes - 1).bit_length() if n_bytes <= _LARGEST_ROUNDED else n_bytes
         if self._spare[size]:
             address = self._spare[size].pop()
             self.stream.clear(address, n_bytes)
@@ -56,8 +58,8 @@ class Pool:
 
     def park(self, model: object) -> None:
         """Wait for another call until the model is deleted. A large pool is closed now."""
-        is_large = sum(self._sizes.values()) > _MOST_BYTES or len(self._kept) > _MOST_KEPT
-        if is_large or len(_parked) >= _MOST_PARKED:
+        is_large = sum(self._sizes.values()) > _MEMORY_SHARE * self.device.n_bytes
+        if is_large or len(self._kept) > _MOST_KEPT or len(_parked) >= _MOST_PARKED:
             self.close()
             return
         self._spare.clear()

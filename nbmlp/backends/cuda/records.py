@@ -68,12 +68,11 @@ KINDS = (
     "to_bfloat16",
 )
 
-STRETCH = 8  # the terms of a dense product that a thread reads at a time
 MOST_SLICES = 32
 
 
 def look_ahead(formula: Formula | None) -> int:
-    """Count the elements of each matrix that a thread of any other call reads at a time."""
+    """Count the elements of each matrix that a thread reads at once, in a formula or a copy."""
     if formula is None or not formula.folds or formula.outer == 0:
         return 4
     # A fold down the columns is long, and has few threads.

@@ -89,6 +89,9 @@ class _Routine(abc.ABC):
         self._most_steps = min(_MOST_STEPS, max(1, _MOST_ROWS // self._batch_size))
         self._status = np.zeros(r.SUMS + self._n_blocks * self._recipe.geometry.warps, np.int64)
         self._is_status_current, self._tally = True, 0.0
+        make = functools.partial(Throttle, program.multiply_adds // program.n_blocks)
+        # The time of a sparse step depends on the data, so an earlier call says nothing of it.
+        self._throttle = make() if self._plan.sparse else context.pool.keep(program, make)
         self._allocate()
         self._stream.upload(self._words, program.link(self._locate))
 
@@ -223,12 +226,6 @@ class _Routine(abc.ABC):
 class _LoneRoutine(_Routine):
     """Takes its steps on its own stream, a few hundredths of a second at a time."""
 
-    def __init__(self, context: Context, program: Program, per_step: Collection[str]) -> None:
-        super().__init__(context, program, per_step)
-        make = functools.partial(Throttle, program.multiply_adds)
-        # The time of a sparse step depends on the data, so an earlier call says nothing of it.
-        self._throttle = make() if self._plan.sparse else context.pool.keep(program, make)
-
     @abc.abstractmethod
     def _queue(self, batch_sizes: NDArray[Any]) -> None:
         """Queue the next steps, whose batches have these sizes."""
@@ -272,8 +269,8 @@ class ConvoyRoutine(_Routine):
     ) -> None:
         assert self._context.convoy
         self._stream.wait()  # the convoy has other streams
-        team, work = Team(self._recipe, self._n_blocks), self._program.multiply_adds
-        order = Order(team, self._words, len(batch_sizes), work, send, self._fetch_status)
+        team = Team(self._recipe, self._n_blocks)
+        order = Order(team, self._words, len(batch_sizes), self._throttle, send, self._fetch_status)
         self._context.convoy.run(order, meanwhile)
 
 

@@ -2,13 +2,19 @@
 
 from nbmlp.backends.pace import Pace
 
-_SPEEDUP = 50  # over a slow CPU, assumed until a launch has been timed
+_SPEEDUP = 4  # of one block over a slow CPU, assumed until a launch has been timed
 _LATENCY = 250_000  # a slow CPU's multiply-adds in the time that the quickest step takes
 _FIRST_STEPS, _GROWTH = 4, 16
 
 
 class Throttle:
-    """Starts with a few steps, and grows. No count of work can foresee how full sparse rows are."""
+    """Starts with a few steps, and grows. No count of work can foresee how full sparse rows are.
+
+    Parameters
+    ----------
+    multiply_adds : int
+        Those of each block, in one step.
+    """
 
     def __init__(self, multiply_adds: int) -> None:
         self._pace = Pace(1, multiply_adds // _SPEEDUP + _LATENCY)

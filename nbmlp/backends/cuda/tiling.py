@@ -12,8 +12,9 @@ BARRIER = 2200
 _OVERHEAD = 400  # of a task, a tile or a round of a formula's outer loop
 _LATENCY = 450  # of loads from the second-level cache, and using them
 _BYTES_PER_CYCLE = 40  # from that cache, to one block
-_LOADS = 2  # for each thread, of a stretch's terms from the first-level cache
+_LOADS = 2  # for each thread, of a round's terms from the first-level cache
 _OPERATIONS_PER_CYCLE = 64  # of a formula
+_TERMS = 8  # of a dense product, in each round of a thread's loads
 _ENTRIES_PER_ROW = 128  # a guess, since the tasks are chosen before the data are known
 
 
@@ -79,7 +80,7 @@ class Cutter:
         if piece.kind == "sparse_nn":
             self._n_rounds = _ENTRIES_PER_ROW
         else:  # of loads, if one thread took all of a product's terms
-            self._n_rounds = _parts(self._depth, 4 if piece.kind == "sparse_tn" else r.STRETCH)
+            self._n_rounds = _parts(self._depth, 4 if piece.kind == "sparse_tn" else _TERMS)
 
     @property
     def can_chain(self) -> bool:

@@ -55,6 +55,19 @@ def test_several_dispatchers_serve_more_models_than_fit_at_once(gpu, monkeypatch
         assert_array_equal(model.coefs_[0], alone.fit(X, X[:, 0]).coefs_[0])
 
 
+def test_a_model_that_starts_late_starts_with_a_few_steps(simulator, monkeypatch):
+    first_launches = {}
+
+    def launch(recipe, n_blocks, arguments, n_teams):
+        for words, n_steps in simulator.view(arguments[0], (n_teams, 2), np.int64).tolist():
+            first_launches.setdefault(words, n_steps)
+
+    monkeypatch.setenv("NBMLP_CUDA_RUNNER", "cooperative")
+    monkeypatch.setattr(simulator, "launch", launch)
+    fit_many(models(7), np.ones((400, 3)), np.ones(400))
+    assert list(first_launches.values()) == [4] * 7
+
+
 def test_a_failed_shared_launch_is_raised_and_changes_no_model(simulator, monkeypatch):
     def fail(*arguments):
         raise DeviceError("the launch failed")

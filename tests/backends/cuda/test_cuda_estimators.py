@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 import nbmlp
 from nbmlp import MLPClassifier, MLPRegressor, inspection
+from nbmlp.backends.cuda import convoy
 from nbmlp.backends.cuda.simulator import SimulatedDevice
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -117,6 +118,15 @@ def test_arrays_on_the_device_are_used_where_they_lie(problem, to_gpu, layout):
     expected = clone(model).fit(X, y, weights)
     assert model.fit(to_gpu(X), to_gpu(y), to_gpu(weights)).loss_curve_ == expected.loss_curve_
     np.testing.assert_array_equal(model.predict(to_gpu(X)), expected.predict(X))
+
+
+def test_checking_a_device_array_waits_for_no_other_fit(problem, to_gpu, monkeypatch):
+    X, y, params = problem
+    models = [MLPClassifier(**params | {"max_iter": 1}) for _ in range(2)]
+    expected = clone(models[0]).fit(X, y)
+    monkeypatch.setattr(convoy, "_GATHERING", 3600)
+    for model in nbmlp.fit_many(models, to_gpu(X), y):
+        np.testing.assert_array_equal(model.coefs_[0], expected.coefs_[0])
 
 
 def test_bad_arrays_on_the_device_are_refused(problem, to_gpu):

@@ -85,7 +85,7 @@ def test_a_fit_keeps_no_memory(counts):
 
 
 def test_a_large_call_keeps_no_memory(counts, monkeypatch):
-    monkeypatch.setattr(pool, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(pool, "_MEMORY_SHARE", 1e-9)
     model = started()
     assert model.t_ == len(X)
     assert counts["open"] == counts["close"] == 1

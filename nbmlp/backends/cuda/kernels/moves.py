@@ -1,8 +1,7 @@
 """The heads other than products. Each overwrites the elements that a thread is given.
 
-Their arguments are the program, the call, the step (its number, its batch's size, and the address
-of its row numbers), the call's rows, columns and depth, and then a row and
-``range(start, stop, gap)`` of its columns.
+Their arguments are the program, the call, the step, the call's rows, columns and depth, and then a
+row and ``range(start, stop, gap)`` of its columns.
 """
 
 from typing import Any

@@ -1,4 +1,11 @@
-"""The kernel that follows a program: whole steps in one cooperative launch, or a single stage."""
+"""The kernel that follows a program: whole steps in one cooperative launch, or a single stage.
+
+The device functions pass these tuples to each other:
+
+- `samples`: the address of the run's row numbers, and how many there are;
+- `step`: its number, its batch's size, and the address of that batch's row numbers;
+- `box` and `tile`: a top row, a bottom one, a left column and a right one, as in a slice.
+"""
 
 import functools
 from typing import Any
@@ -40,7 +47,7 @@ def _build_moves(dialect: Dialect) -> Function:
 def _build_stage(dialect: Dialect) -> Function:
     """Make the function that does a block's tasks of one stage, and adds up their tallies."""
     recipe, jit, thread, sync = dialect.recipe, dialect.jit, dialect.thread, dialect.sync
-    threads, wide = recipe.geometry.threads, dialect.wide
+    threads, index, wide = recipe.geometry.threads, dialect.index, dialect.wide
     move, apply = _build_moves(dialect), formula.build_dispatch(dialect, with_head=False)
     multiply = _nothing(dialect)
     if set(r.PRODUCTS) & set(recipe.kinds):
@@ -66,8 +73,9 @@ def _build_stage(dialect: Dialect) -> Function:
         if kind < _FORMULA:
             return multiply(words, call, step, scratch, depth, box, total)
         if kind == _FORMULA:
-            which, operands, unused = words[call + r.FORMULA], call + r.OPERANDS, (top, top)
-            total += apply(which, words, operands, number, scratch, box, width_bits, unused)
+            which, operands = words[call + r.FORMULA], call + r.OPERANDS
+            no_partials = index(0), index(0)
+            total += apply(which, words, operands, number, scratch, box, width_bits, no_partials)
         else:
             row, width = top + (thread() >> width_bits), 1 << width_bits
             while row < bottom:

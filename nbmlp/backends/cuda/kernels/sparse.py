@@ -20,6 +20,7 @@ class _Entries:
 
         @jit
         def open_table(words: Any, call: int) -> tuple[int, int, int, int]:
+            """Give the addresses of a table's three arrays, and the bytes of an index."""
             table = int64_at(address(words, call + r.A))
             return table[r.DATA], table[r.INDPTR], table[r.INDICES], table[r.INDEX_SIZE]
 
