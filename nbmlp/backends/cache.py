@@ -13,13 +13,16 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
+
+from nbmlp.graph.fingerprints import fingerprint
+from nbmlp.graph.scalars import Scalar
 
 SIZE_LIMIT = 2**27  # bytes
 # Called before each compilation, by the thread that needs the code.
@@ -81,8 +84,15 @@ def _hash_toolchain() -> bytes:
 _TOOLCHAIN = _hash_toolchain()
 
 
-def cached(description: str, build: Callable[[], bytes]) -> bytes:
-    """Return the code that `description` stands for. A missing or damaged entry is built again."""
+def cached(description: str, build: Callable[[], bytes], scalars: Iterable[Scalar] = ()) -> bytes:
+    """Return the code that `description` stands for. A missing or damaged entry is built again.
+
+    `scalars` are the user's functions in that code. If one cannot be hashed, nothing is stored.
+    """
+    fingerprints = [fingerprint(scalar) for scalar in scalars]
+    if any(found.opaque for found in fingerprints):
+        return _compile(build)
+    description += "".join(found.key for found in fingerprints)
     key = hashlib.sha256(_TOOLCHAIN + description.encode())
     path = cache_directory() / f"{key.hexdigest()[:40]}.kernel"
 
@@ -92,13 +102,17 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
     entry = _read(path)
     if entry[:_CHECKSUM_SIZE] == checksum(code := entry[_CHECKSUM_SIZE:]):
         return code
-    on_compile.get()()
-    code = build()
+    code = _compile(build)
     with contextlib.suppress(OSError, metadata.PackageNotFoundError):
         # The compiler is imported late, so after an upgrade its code may belong to neither version.
         if path.parts[0] != _HOMELESS and _hash_toolchain() == _TOOLCHAIN:
             _write(path, checksum(code) + code)
     return code
+
+
+def _compile(build: Callable[[], bytes]) -> bytes:
+    on_compile.get()()
+    return build()
 
 
 def _read(path: Path) -> bytes:

@@ -1,20 +1,20 @@
 """Users' own scalar functions, as operations. A graph holds only a hash of each one's code."""
 
-import hashlib
 import inspect
-from collections.abc import Callable, Iterator
-from types import CodeType
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from nbmlp.graph.fingerprints import Fingerprint, fingerprint, plain, portable
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.graph.symbols import Symbol
 
 Scalar = Callable[[float], float]
 
-_known: dict[str, Scalar] = {}  # by fingerprint
+# By each name that a model may hold. A fingerprint keeps its opaque objects, and so their ids.
+_known: dict[str, tuple[Scalar, Fingerprint]] = {}
 
 
 class elementwise:
@@ -39,7 +39,7 @@ class elementwise:
     def __init__(self, function: Scalar, derivative: Scalar) -> None:
         self.function, self.derivative = function, derivative
         for scalar in (function, derivative):
-            if not inspect.isfunction(plain := _plain(scalar)) or plain.__code__.co_argcount != 1:
+            if not inspect.isfunction(own := plain(scalar)) or own.__code__.co_argcount != 1:
                 raise TypeError(
                     f"elementwise needs Python functions of one number, not {scalar!r}."
                 )
@@ -48,7 +48,7 @@ class elementwise:
 
     def __call__(self, x: Any) -> Any:
         if not isinstance(x, Symbol):
-            return np.vectorize(_plain(self.function), otypes=[float])(x)
+            return np.vectorize(plain(self.function), otypes=[float])(x)
 
         def call(scalar: Scalar, value: Symbol) -> Symbol:
             node = x.graph.node("scalar", (value.node,), value.node.shape, _register(scalar))
@@ -63,68 +63,25 @@ class elementwise:
 
 
 def scalars_in(formula: Formula) -> dict[str, Scalar]:
-    """Find the functions that a formula calls, by fingerprint."""
-    keys = [
-        instruction.detail for instruction in formula.instructions if instruction.op == "scalar"
-    ]
-    return {key: find_scalar(key) for key in keys}
+    """Find the functions that a formula calls, by key."""
+    return {i.detail: find_scalar(i.detail) for i in formula.instructions if i.op == "scalar"}
 
 
 def find_scalar(key: str) -> Scalar:
-    if key not in _known or _fingerprint(_known[key]) != key:
-        raise ValueError(
-            "This model uses a function from nbmlp.elementwise that is not loaded, or that has "
-            "changed, or that came from another version of Python. Import it, or fit again."
-        )
-    return _known[key]
-
-
-def _plain(function: Any) -> Any:
-    return getattr(function, "py_func", function)
+    for name in key, portable(key):
+        if name in _known:
+            function, registered = _known[name]
+            if fingerprint(function).key == registered.key:
+                return function
+            break
+    raise ValueError(
+        "This model uses a function from nbmlp.elementwise that is not loaded, or that has "
+        "changed, or that came from another version of Python. Import it, or fit again."
+    )
 
 
 def _register(scalar: Scalar) -> str:
-    _known[key := _fingerprint(_plain(scalar))] = _plain(scalar)
-    return key
-
-
-def _fingerprint(function: Scalar) -> str:
-    return hashlib.sha256(repr(list(_describe(function, (), set()))).encode()).hexdigest()[:32]
-
-
-def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[Any]:
-    """Yield all that Numba would freeze of a value. `names` are the attributes that may be read."""
-    value = _plain(value)
-    if inspect.isfunction(value) and id(value) not in seen:
-        seen.add(id(value))
-        names = tuple(name for code in _codes(value.__code__) for name in code.co_names)
-        used = [value.__globals__[name] for name in names if name in value.__globals__]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        yield from _describe((value.__code__, value.__defaults__, *cells, *used), names, seen)
-    elif isinstance(value, CodeType):
-        yield value.co_code, value.co_names
-        yield from _describe(value.co_consts, names, seen)
-    elif inspect.ismodule(value):
-        yield value.__name__
-        for name in names:
-            member = vars(value).get(name)
-            if member is not None and (id(value), name) not in seen:
-                seen.add((id(value), name))
-                yield from _describe(member, names, seen)
-    elif isinstance(value, tuple):
-        yield len(value)
-        for item in value:
-            yield from _describe(item, names, seen)
-    elif isinstance(value, np.ndarray):
-        yield value.dtype.str, value.shape, value.tobytes()
-    elif isinstance(value, frozenset):
-        yield sorted(map(repr, value))
-    else:
-        yield getattr(value, "__name__", None) or repr(value)
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
+    found = fingerprint(function := plain(scalar))
+    for name in found.key, portable(found.key), found.outline:
+        _known[name] = function, found
+    return found.key

@@ -21,8 +21,9 @@ from nbmlp.backends.cpu.kernels import (
     tiles,
 )
 from nbmlp.backends.cpu.kernels.lanes import Vector
-from nbmlp.backends.cpu.records import SCALAR_PREFIX
+from nbmlp.backends.cpu.records import scalar_key
 from nbmlp.backends.cpu.target import Target
+from nbmlp.backends.rebuilding import rebuilt
 from nbmlp.backends.tables import CONVERTIBLE
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.scalars import Scalar, find_scalar
@@ -65,9 +66,7 @@ class _NeedsRuntimeError(RuntimeError):
 
 
 def _scalar(kernel: str | Formula) -> Scalar | None:
-    if isinstance(kernel, str) and kernel.startswith(SCALAR_PREFIX):
-        return find_scalar(kernel.removeprefix(SCALAR_PREFIX).partition("_")[0])
-    return None
+    return find_scalar(key) if (key := scalar_key(kernel)) else None
 
 
 def optimized_module(
@@ -82,7 +81,7 @@ def optimized_module(
     if isinstance(kernel, Formula):
         function = formula.build(kernel, vector)
     elif own := _scalar(kernel):
-        function = scalar.build(own, vector)
+        function = scalar.build(rebuilt(own), vector)
     else:
         function = _HAND_WRITTEN[kernel](vector)
     result = numba.int64 if function.__annotations__["return"] is int else numba.void

@@ -11,10 +11,10 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from nbmlp.backends.cache import cached
-from nbmlp.backends.cpu.records import scalar_symbol
+from nbmlp.backends.cpu.records import scalar_key, scalar_symbol
 from nbmlp.backends.cpu.target import Target, host
 from nbmlp.graph.formulas import Formula
-from nbmlp.graph.scalars import scalars_in
+from nbmlp.graph.scalars import find_scalar, scalars_in
 
 ENTRY = "nbmlp_kernel"  # the one symbol that a compiled kernel exports
 _ANY_TYPE = np.dtype(np.float32)  # for a kernel that handles no floats
@@ -55,8 +55,11 @@ def kernel_address(kernel: str | Formula, dtype: np.dtype[Any] = _ANY_TYPE) -> i
 
 
 def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
-    for key in scalars_in(kernel) if isinstance(kernel, Formula) else ():
+    called = scalars_in(kernel) if isinstance(kernel, Formula) else {}
+    for key in called:
         llvm.add_symbol(symbol := scalar_symbol(key, dtype), kernel_address(symbol, dtype))
+    own_key = scalar_key(kernel)
+    scalars = [find_scalar(own_key)] if own_key else list(called.values())
     target = host()
     machine = target_machine(target)
 
@@ -65,7 +68,7 @@ def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
 
         return compile_kernel(kernel, dtype, target, machine, ENTRY)
 
-    code = cached(repr((kernel, dtype.name, target)), build)
+    code = cached(repr((kernel, dtype.name, target)), build, scalars)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -115,6 +115,13 @@ def scalar_symbol(key: str, dtype: np.dtype[Any]) -> str:
     return f"{SCALAR_PREFIX}{key}_{dtype.name}"
 
 
+def scalar_key(kernel: object) -> str | None:
+    """Undo `scalar_symbol`. Any other kernel has no key."""
+    if isinstance(kernel, str) and kernel.startswith(SCALAR_PREFIX):
+        return kernel.removeprefix(SCALAR_PREFIX).partition("_")[0]
+    return None
+
+
 def offset(record: np.dtype[np.void], field: str) -> int:
     return 8 * (record.names or ()).index(field)
 
