@@ -19,7 +19,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import platformdirs
+import scipy
 
 from nbmlp.graph.fingerprints import fingerprint
 from nbmlp.graph.scalars import Scalar
@@ -33,6 +35,8 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _OUR_NAMES = re.compile(r"[0-9a-f]{40}\.(kernel|\w+\.part)")
 _ABANDONED_AFTER = 3600  # seconds; a younger partial file may still have its writer
 _HOMELESS = "~"  # what is left unexpanded for a user with neither a home nor an account
+# The variables that change Numba's output. The processor's are in each description.
+_NUMBA_OPTIONS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DISABLE_INTEL_SVML", "DEBUGINFO"
 _bytes_until_trim = 0
 
 
@@ -70,8 +74,12 @@ def cache_files() -> list[CacheFile]:
 
 
 def _hash_toolchain() -> bytes:
-    """Hash the compilers' versions, and the source of everything that generates code."""
-    digest = hashlib.sha256()
+    """Hash the interpreter, the libraries and the source of everything that generates code."""
+    # Kernels hold the offsets of Python's and NumPy's objects, and series that SciPy has fitted.
+    interpreter = sys.implementation.cache_tag, object.__basicsize__, tuple.__basicsize__
+    options = [os.environ.get(f"NUMBA_{name}") for name in _NUMBA_OPTIONS]
+    loaded = np.__version__, scipy.__version__
+    digest = hashlib.sha256(repr((interpreter, options, loaded)).encode())
     for name in ("numba", "llvmlite"):
         digest.update(metadata.version(name).encode())
     for folder in ("graph", "backends"):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from nbmlp.backends.cpu import direct
 from nbmlp.backends.cpu.direct import ROWS, Direct, Link
+from nbmlp.backends.cpu.objects import has_known_layout
 from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.estimators import inputs, parameters, weights
 from nbmlp.estimators.class_weights import weigh
@@ -70,9 +71,9 @@ def _most_rows(model: Any, X: Any) -> int:
     """Count the rows that a shortcut could take of arrays like the bare X, which may be none."""
     state = model._state
     dtype = parameters.explicit_dtype(model.dtype) or state["dtype"]
-    if X is None or not (
-        X.dtype == dtype == state["dtype"] and model.device == "cpu" and _has_gil()
-    ):
+    if X is None or not (X.dtype == dtype == state["dtype"] and model.device == "cpu"):
+        return 0
+    if not (_has_gil() and has_known_layout()):
         return 0
     return min(max(_MOST_WORK // count_weights(state["network"]), _FEW_ROWS), _MOST_ROWS)
 

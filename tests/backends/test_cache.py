@@ -71,6 +71,23 @@ def test_another_toolchain_gets_new_entries(folder, monkeypatch):
     assert cache.cached("a", lambda: b"new") == b"new"
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("sys.implementation.cache_tag", "cpython-399"),
+        ("numpy.__version__", "99.0"),
+        ("scipy.__version__", "99.0"),
+        ("os.environ", {"NUMBA_OPT": "0"}),
+    ],
+)
+def test_all_that_is_compiled_in_is_part_of_the_key(monkeypatch, name, value):
+    before = cache._hash_toolchain()
+    monkeypatch.setattr(name, value)
+    after = cache._hash_toolchain()
+    monkeypatch.undo()
+    assert after != before
+
+
 def test_nothing_is_stored_once_the_source_has_changed_under_a_process(folder, monkeypatch):
     monkeypatch.setattr(cache, "_hash_toolchain", lambda: b"upgraded")
     assert cache.cached("a", lambda: b"of both versions") == b"of both versions"

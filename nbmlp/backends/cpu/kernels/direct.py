@@ -1,16 +1,15 @@
 """A whole small call in one kernel: it checks NumPy arrays, attaches them, and runs a job.
 
-It reads the fields of a tuple and of arrays where CPython's and NumPy's binary interfaces fix them,
-since asking for one array's address from Python takes longer than predicting a row.
+It reads the fields of a tuple and of arrays at the offsets in `objects`, since asking for one
+array's address from Python takes longer than predicting a row.
 """
 
-import ctypes
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 
-from nbmlp.backends.cpu import records
+from nbmlp.backends.cpu import objects, records
 from nbmlp.backends.cpu.kernels.lanes import INT64, Lanes, Variable, Vector, loop, vector_code
 from nbmlp.backends.cpu.kernels.memory import (
     bytes_at,
@@ -26,10 +25,7 @@ from nbmlp.backends.cpu.kernels.memory import (
 )
 from nbmlp.backends.cpu.records import COPY_IN, COPY_OUT, FLAG_STRIDE, LEND, TABLE_IN, TABLE_OUT
 
-_HEADER, _ITEMS = object.__basicsize__, tuple.__basicsize__
-_TYPE = _HEADER - ctypes.sizeof(ctypes.c_void_p)
-_DATA, _NDIM, _SHAPE, _STRIDES, _DESCR = (_HEADER + offset for offset in (0, 8, 16, 24, 40))
-_CHARACTER, _BYTE_ORDER, _NATIVE = _HEADER + 9, _HEADER + 10, ord("=")
+_NATIVE = ord("=")
 _LINK_SIZE, _PAGE = records.LINK.itemsize, 4096
 
 
@@ -76,13 +72,16 @@ def build(vector: Vector) -> Callable[[int, int], int]:
     @subroutine
     def describe(array: int, array_type: int, ndim: int) -> tuple[int, int, int, int]:
         """Give the address, row stride and shape. An unsuitable array has no columns."""
-        if _word(array + _TYPE) != array_type or int32_at(array + _NDIM)[0] != ndim:
+        if _word(array + objects.TYPE) != array_type or int32_at(array + objects.NDIM)[0] != ndim:
             return 0, 0, 0, 0
-        descr, data = bytes_at(_word(array + _DESCR)), _word(array + _DATA)
-        shape, strides = int64_at(_word(array + _SHAPE)), int64_at(_word(array + _STRIDES))
+        descr, data = bytes_at(_word(array + objects.DESCR)), _word(array + objects.DATA)
+        shape, strides = (
+            int64_at(_word(array + objects.SHAPE)),
+            int64_at(_word(array + objects.STRIDES)),
+        )
         rows, stride, columns = (shape[0], strides[0], shape[1]) if ndim == 2 else (1, 0, shape[0])
         is_dense = (strides[ndim - 1] == size or columns == 1) and (data | stride) % size == 0
-        is_ours = descr[_CHARACTER] == character and descr[_BYTE_ORDER] == _NATIVE
+        is_ours = descr[objects.CHARACTER] == character and descr[objects.BYTE_ORDER] == _NATIVE
         return data, stride, rows, columns if is_dense and is_ours else 0
 
     @subroutine
@@ -104,9 +103,9 @@ def build(vector: Vector) -> Callable[[int, int], int]:
         return link.mode != TABLE_IN or not scan(source, own, (rows, columns))
 
     def run(port_address: int, arrays: int) -> int:
-        port, items = port_at(port_address), int64_at(arrays + _ITEMS)
+        port, items = port_at(port_address), int64_at(arrays + objects.ITEMS)
         n_rows = describe(items[0], port.array_type, 2)[2]
-        if _word(arrays + _HEADER) != port.n_links or not 0 < n_rows <= port.most_rows:
+        if _word(arrays + objects.LENGTH) != port.n_links or not 0 < n_rows <= port.most_rows:
             return 0
         for i in range(port.n_links):
             link = link_at(port.links + i * _LINK_SIZE)
