@@ -39,8 +39,9 @@ def fit(**params):
 
 
 def test_a_plugin_with_a_built_in_formula_runs_the_same_code(install):
-    install("mine", offering("{'ramp': lambda value: np.maximum(0, value)}"))
-    built_in, kernels = fit(activation="relu"), set(library._addresses)
+    ramp = "lambda value, *, leak=0.01: np.where(0 < value, value, value * leak)"
+    install("mine", offering(f"{{'ramp': {ramp}}}"))
+    built_in, kernels = fit(activation="leaky_relu"), set(library._addresses)
     assert fit(activation="ramp").loss_curve_ == built_in.loss_curve_
     assert set(library._addresses) == kernels
 

@@ -17,6 +17,8 @@ PARTS = REGISTERED | {
     "ordinal": examples.ordinal,
     "three-or-more": examples.ordinal.replace(n_outputs=lambda n: n - 1),
     "bare-loss": nbmlp.Loss(lambda y, z: abs(y - z)),
+    "stable-log-loss": nbmlp.Loss(examples.stable_log_loss, task="classification"),
+    "midrange": nbmlp.Activation(lambda z: z - (z.max(axis=1) + z.min(axis=1))[:, None] / 2),
     "mixup": examples.Mixup(),
     "max-norm": examples.MaxNorm(),
     "sharpness": examples.Sharpness(),
@@ -47,6 +49,11 @@ def depends_on_being_traced(z):
             "value is (inf|nan) for inputs of -10000",
         ),
         (nbmlp.Regularizer(lambda W: 1 / W**2), "value is inf for inputs of 0"),
+        (nbmlp.Activation(lambda z: np.sign(z) * np.log1p(abs(z))), "are 0: .* is 0, but"),
+        (
+            nbmlp.Loss(lambda y, z: np.where(z > y, z - y, 0) - abs(z - y) / 2, task="regression"),
+            "the derivative is 0, but",
+        ),
     ],
 )
 def test_faults_are_found(part, message):
@@ -63,4 +70,5 @@ def test_registered_parts_keep_their_contract_on_cuda(request, monkeypatch, name
         monkeypatch.setattr(contracts, "_N_TARGETS", 3)
         extreme_points = comparison._extreme_points
         monkeypatch.setattr(comparison, "_extreme_points", lambda *a: extreme_points(*a)[-1:])
+        monkeypatch.setattr(comparison, "_tied_points", lambda *a: {})
     assert testing.check_part(PARTS[name], "cuda")

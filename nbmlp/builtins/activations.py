@@ -7,7 +7,7 @@ from numpy.random import RandomState
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from nbmlp.graph.operations import stop_gradient
+from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.hookspecs import hookimpl
 from nbmlp.network.initialization import glorot_uniform
 from nbmlp.network.parts import Activation
@@ -23,12 +23,21 @@ _RBF_CONFLICTS = {
 }
 
 
+def _maximum(a: Any, b: Any) -> Any:
+    """`np.maximum`, but a tie's slope all goes to `b`, so that `a` need not be stored."""
+    return apply("maximum", a, b)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return apply("minimum", a, b)
+
+
 def identity(z: Any) -> Any:
     return z
 
 
 def relu(z: Any) -> Any:
-    return np.maximum(z, 0)
+    return _maximum(z, 0)
 
 
 def leaky_relu(z: Any, *, negative_slope: float = 0.01) -> Any:
@@ -42,7 +51,7 @@ def prelu(z: Any, *, slope: Any = _SLOPE) -> Any:
 def maxout(*z: Any, pieces: int = 2) -> Any:
     best = z[0]
     for piece in z[1:]:
-        best = np.maximum(best, piece)
+        best = _maximum(best, piece)
     return best
 
 
@@ -51,7 +60,7 @@ def softplus(z: Any, *, beta: float = 1.0) -> Any:
 
 
 def hard_tanh(z: Any, *, min_val: float = -1.0, max_val: float = 1.0) -> Any:
-    return np.clip(z, min_val, max_val)
+    return _minimum(_maximum(z, min_val), max_val)
 
 
 def softmax(z: Any) -> Any:
@@ -81,7 +90,7 @@ def silu(z: Any) -> Any:
 
 def mish(z: Any) -> Any:
     """``z * tanh(softplus(z))``, with one exponential. From 20 the factor rounds to 1."""
-    power = np.exp(np.minimum(z, 20))
+    power = np.exp(_minimum(z, 20))
     grown = power * (power + 2)
     return z * (grown / (grown + 2))
 
@@ -92,7 +101,7 @@ def swiglu(gate: Any, value: Any) -> Any:
 
 def rbf(squared_distance: Any, *, sigma: Any = _WIDTH) -> Any:
     # Rounding can make a distance of zero slightly negative.
-    return np.exp(-np.maximum(squared_distance, 0) * (1 / (sigma**2 + 1e-12)))
+    return np.exp(-_maximum(squared_distance, 0) * (1 / (sigma**2 + 1e-12)))
 
 
 def _squared_distance(x: Any, W: Any, b: Any) -> Any:

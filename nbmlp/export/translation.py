@@ -27,8 +27,12 @@ class Translation:
 
     def __call__(self, root: Node) -> str:
         """Write a node and what it is made from, and return the name of its value."""
-        for node in ancestors([root], lambda node: node not in self._names):
-            if node not in self._names:
+        order, needed = ancestors([root], lambda node: node not in self._names), {root}
+        for node in reversed(order):
+            if node in needed:  # a prediction needs no slope
+                needed.update(node.args[:1] if node.op == "with_slope" else node.args)
+        for node in order:
+            if node in needed and node not in self._names:
                 self._names[node] = RULES[node.op](self, node)
         return self._names[root]
 

@@ -131,7 +131,8 @@ OPERATIONS: dict[str, Operation] = {
     "divide": Operation(2, np.divide, lambda g, y, a, b: (chain(g, 1 / b), chain(g, -y / b))),
     "power": Operation(2, np.power, _power_rule),
     "logaddexp": Operation(2, np.logaddexp, _logaddexp_rule),
-    # A tie goes to the second argument, so the subgradient of maximum(z, 0) at 0 is 0.
+    # A tie goes to the second argument, so ReLU's slope at 0 is 0 and needs only its result.
+    # Saved graphs rely on that. `np.maximum` and `np.minimum` share a tie: see `vocabulary`.
     "maximum": Operation(2, np.maximum, lambda g, y, a, b: _route(y > b, g)),
     "minimum": Operation(2, np.minimum, lambda g, y, a, b: _route(y < b, g)),
     "where": Operation(3, np.where, lambda g, y, c, a, b: (None, *_route(c, g))),

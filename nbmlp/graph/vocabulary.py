@@ -5,6 +5,7 @@ are. Their arguments are `Symbol` objects or plain numbers.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,23 @@ def _odd(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return np.where(x < 0, -value, value)
 
     return extended
+
+
+def _sharing_ties(name: str, wins: np.ufunc) -> Callable[[Any, Any], Any]:
+    """Make a maximum or a minimum whose slope at a tie is the mean of those on either side.
+
+    That of `abs` is too, so kinks that cancel, as in ``maximum(z, 0) - abs(z) / 2``, leave the
+    true slope.
+    """
+
+    def extreme(a: Any, b: Any) -> Any:
+        value = apply(name, a, b)
+        with value.graph.allowance(math.inf):  # the user wrote one operation
+            share = np.where(a == b, 0.5, wins(a, b))
+            value = apply("with_slope", stop_gradient(value), a, share)
+            return apply("with_slope", value, b, 1 - share)
+
+    return extreme
 
 
 def _sinh(x: Any) -> Any:
@@ -86,6 +104,8 @@ _BASIC = {
 
 UFUNCS: dict[Any, Callable[..., Any]] = _BASIC | {
     np.positive: lambda x: x * 1,
+    np.maximum: _sharing_ties("maximum", np.greater),
+    np.minimum: _sharing_ties("minimum", np.less),
     np.fabs: np.absolute,
     np.reciprocal: lambda x: 1 / x,
     np.float_power: np.power,
@@ -140,6 +160,8 @@ UFUNCS: dict[Any, Callable[..., Any]] = _BASIC | {
 BOOLEAN_UFUNCS: dict[Any, Callable[..., Any]] = {
     np.add: np.logical_or,
     np.multiply: np.logical_and,
+    np.maximum: np.logical_or,
+    np.minimum: np.logical_and,
     np.fmin: np.logical_and,
     np.bitwise_and: np.logical_and,
     np.bitwise_or: np.logical_or,

@@ -22,6 +22,8 @@ N_ROWS = 7
 _TOLERANCES = {"float64": (1e-9, 1e-5), "float32": (2e-4, 2e-3)}  # for values, for derivatives
 _DIFFERENCE = 1e-6
 _EXTREMES = 0.0, 1e-30, 1e-6, 1.0, 30.0, 100.0, 1e4
+_TIES = 0.0, 1.0, -1.0  # where formulas usually change branches
+_NUDGE, _SMOOTH, _WRONG = 1e-7, 1e-4, 1e-2  # a step from a tie, and relative changes of slope
 
 Array = NDArray[Any]
 Call = Callable[..., Any]  # call(function, *inputs), which passes the settings that it names
@@ -82,6 +84,8 @@ def compare(case: Case, device: str) -> list[str]:
             _assert_finite(where, case, extreme, *compiled(extreme, dtype))
         tested = ["values"] + ["derivatives"] * bool(slopes) + ["extreme inputs"]
         passed.append(f"{case.name}, {dtype}: {', '.join(tested)}")
+    for label, tie in _tied_points(case, point).items() if slopes else ():
+        _assert_true_slopes(f"{case.part.label}, {case.name}, where {label}", compiled, tie)
     return passed
 
 
@@ -178,6 +182,38 @@ def _extreme_points(case: Case, point: dict[str, Array]) -> list[dict[str, Array
         point | {given.name: rng.choice(pool, given.value.shape) for given in free}
         for pool in [*extremes[:, None], extremes]
     ]
+
+
+def _tied_points(case: Case, point: dict[str, Array]) -> dict[str, dict[str, Array]]:
+    """Fill the free inputs with each of `_TIES`, and then with the targets. Name each point."""
+    free = [given for given in case.inputs if given.is_free]
+    points = {
+        f"the inputs are {tie:g}": point | {g.name: np.full(g.value.shape, tie) for g in free}
+        for tie in _TIES
+    }
+    if "z" in point and "y" in point and point["z"].shape == point["y"].shape:
+        points["z equals y"] = point | {"z": point["y"]}
+    return points
+
+
+def _assert_true_slopes(where: str, compiled: _Compiled, tie: dict[str, Array]) -> None:
+    """Check the slopes at a tie against those around it, unless those show a real kink."""
+    rng, names = np.random.default_rng(3), compiled.variables
+
+    def slopes(change: dict[str, Array], sign: float = 1) -> Array:
+        moved = tie | {name: tie[name] + sign * step for name, step in change.items()}
+        return np.concatenate([slope.ravel() for slope in compiled(moved, "float64")[1].values()])
+
+    one, other = ({k: _NUDGE * rng.normal(size=tie[k].shape) for k in names} for _ in range(2))
+    nearby = np.array([slopes(one), slopes(one, -1), slopes(other)])
+    scale = max(np.abs(nearby).max(), 1)
+    if np.isfinite(nearby).all() and np.ptp(nearby, axis=0).max() < _SMOOTH * scale:
+        errors = np.nan_to_num(np.abs((got := slopes({})) - nearby[0]), nan=np.inf)
+        if errors[worst := errors.argmax()] > _WRONG * scale:
+            raise ContractError(
+                f"{where}: the derivative is {got[worst]:.6g}, but {nearby[0, worst]:.6g} all "
+                "around. Write both sides of the tie with np.where on one condition."
+            )
 
 
 def _assert_close(problem: str, got: Array, expected: Array, tolerance: float) -> None:

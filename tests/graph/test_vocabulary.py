@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+from nbmlp.builtins import activations
 from nbmlp.graph import vocabulary
 from nbmlp.graph.operations import apply, stop_gradient
 from tests.graph.evaluation import Traced, check_derivatives, check_value
@@ -122,11 +123,16 @@ def test_other_matrix_norms_are_refused(options):
 @pytest.mark.parametrize(
     ("function", "slope"),
     [
-        (lambda z: np.maximum(z, 0), 0),
-        (lambda z: np.maximum(0, z), 0),
-        (lambda z: np.maximum(np.zeros_like(z), z), 0),
-        (lambda z: np.minimum(0, z), 0),
-        (lambda z: np.clip(z, 0, 6), 0),
+        (lambda z: np.maximum(z, 0), 0.5),
+        (lambda z: np.maximum(0, z), 0.5),
+        (lambda z: np.maximum(np.zeros_like(z), z), 0.5),
+        (lambda z: np.minimum(0, z), 0.5),
+        (lambda z: np.clip(z, 0, 6), 0.5),
+        (lambda z: np.fmax(z, 3 * z), 2),
+        (lambda z: np.maximum(z, 0) + np.minimum(z, 0), 1),
+        (lambda z: np.maximum(z, -z), 0),
+        (activations.relu, 0),
+        (lambda z: activations.hard_tanh(z, min_val=0.0), 0),
         (np.abs, 0),
         (lambda z: np.linalg.norm(z, axis=1), 0),
         (lambda z: np.std(z, axis=1), 0),

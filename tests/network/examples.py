@@ -87,3 +87,8 @@ class Adversarial(nbmlp.Regularizer):
     def gradient(self, objective, weights, x, y, *, radius=0.05):
         worse = x + radius * np.sign(objective.input_gradient(weights, x, y))
         return objective.gradient(weights, worse, y)
+
+
+def stable_log_loss(y, z):
+    """A smooth function, whose two kinks at 0 cancel."""
+    return np.maximum(z, 0) - z * y + np.log1p(np.exp(-abs(z)))
