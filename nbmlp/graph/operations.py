@@ -104,7 +104,9 @@ def _product_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _power_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    return chain(chain(g, b), a ** (b - 1)), chain(g, chain(y, np.log(a)))
+    lowered = a ** (b - 1)
+    lowered = np.where(b < 1, np.where(y == 0, 0, lowered), lowered)  # any root is like `sqrt`
+    return chain(chain(g, b), lowered), chain(g, chain(y, np.log(a)))
 
 
 def _logaddexp_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:

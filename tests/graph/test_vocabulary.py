@@ -138,6 +138,8 @@ def test_other_matrix_norms_are_refused(options):
         (lambda z: np.std(z, axis=1), 0),
         (lambda z: np.hypot(z, z), 0),
         (lambda z: abs(z) ** 1.7, 0),
+        (lambda z: z**0.3, 0),
+        (np.cbrt, 0),
         (lambda z: special.xlogy(0, z), 0),
         (lambda z: np.logaddexp(z, 0), 0.5),
         (lambda z: np.max(z, axis=1), 0.25),
@@ -146,6 +148,14 @@ def test_other_matrix_norms_are_refused(options):
 def test_subgradient_at_zero(function, slope):
     zeros = np.zeros((3, 4))
     np.testing.assert_array_equal(Traced(function, zeros).slopes(zeros)[0], slope)
+
+
+@pytest.mark.parametrize(("exponent", "slope"), [(0, 0), (0.2, 0), (0.5, 0), (1, 1), (1.5, 0)])
+def test_a_traced_power_of_zero_has_finite_slopes(exponent, slope):
+    base, exponents = np.zeros((1, 1)), np.full((1, 1), exponent)
+    by_base, by_exponent = Traced(np.power, base, exponents).slopes(base, exponents)
+    assert by_base == slope
+    assert by_exponent == 0 or exponent == 0  # where the power jumps
 
 
 @pytest.mark.parametrize(
