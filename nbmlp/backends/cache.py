@@ -23,6 +23,7 @@ import numpy as np
 import platformdirs
 import scipy
 
+from nbmlp.backends.interrupts import deferred_interrupt
 from nbmlp.graph.fingerprints import fingerprint
 from nbmlp.graph.scalars import Scalar
 
@@ -120,7 +121,8 @@ def cached(description: str, build: Callable[[], bytes], scalars: Iterable[Scala
 
 def _compile(build: Callable[[], bytes]) -> bytes:
     on_compile.get()()
-    return build()
+    with deferred_interrupt():
+        return build()
 
 
 def _read(path: Path) -> bytes:

@@ -13,6 +13,7 @@ import numpy as np
 from nbmlp.backends.cache import cached
 from nbmlp.backends.cpu.records import scalar_key, scalar_symbol
 from nbmlp.backends.cpu.target import Target, host
+from nbmlp.backends.interrupts import deferred_interrupt
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.scalars import find_scalar, scalars_in
 
@@ -49,7 +50,7 @@ def kernel_address(kernel: str | Formula, dtype: np.dtype[Any] = _ANY_TYPE) -> i
     key = kernel, dtype
     address = _addresses.get(key)
     if address is None:
-        with _lock:
+        with _lock, deferred_interrupt():
             address = _addresses[key] = _addresses.get(key) or _load(kernel, dtype)
     return address
 
