@@ -99,6 +99,7 @@ def _place(order: list[Node]) -> dict[Node, _Slot]:
     sources: dict[Node, set[Node]] = {}  # the placed nodes that a value is computed from
     length: dict[Node, int] = {}  # the operations between those and the value
     slots: list[_Slot] = []
+    overwriters: dict[str, _Slot] = {}  # by the name of the input
     for node in order:
         own = set().union(*(sources[arg] for arg in node.args))
         length[node] = 1 + sum(length[arg] for arg in node.args)
@@ -109,14 +110,26 @@ def _place(order: list[Node]) -> dict[Node, _Slot]:
             or (node.shape == SCALAR and length[node] > _LONGEST_REPEATED)
         )
         if placed:
-            home[node] = _find_slot(node, {source: home[source] for source in own}, slots)
+            homes = {source: home[source] for source in own}
+            home[node] = _find_slot(node, homes, _overwriting(node, overwriters), slots)
             home[node].members.append(node)
+        if node.op == "store":
+            overwriters[node.detail] = home[node]
         sources[node], length[node] = ({node}, 0) if placed else (own, length[node])
     return home
 
 
-def _find_slot(node: Node, sources: dict[Node, _Slot], slots: list[_Slot]) -> _Slot:
-    """Join a slot if that is as early as a new one would be, or else open one."""
+def _overwriting(node: Node, overwriters: Mapping[str, _Slot]) -> list[_Slot]:
+    """List the slots that overwrite a write's inputs: the L2 term rides on the weights' update."""
+    read = ancestors(node.args, lambda x: x.op not in HEADS) if node.op in WRITES else []
+    names = [x.detail for x in read if x.op == "input" and x.shape == node.shape]
+    return [overwriters[name] for name in names if name in overwriters]
+
+
+def _find_slot(
+    node: Node, sources: dict[Node, _Slot], overwriting: list[_Slot], slots: list[_Slot]
+) -> _Slot:
+    """Join a source's slot that is as early as a new one, or one of `overwriting`, or open one."""
     shape = node.args[0].shape if node.op in FOLDS else node.shape
     dims = [0] if node.op in HEADS else [1 - node.detail] if node.op in FOLDS else [0, 1]
     splits: list[Split] = [(dim, shape[dim]) for dim in dims if shape[dim] != ONE]
@@ -131,29 +144,17 @@ def _find_slot(node: Node, sources: dict[Node, _Slot], slots: list[_Slot]) -> _S
     split = min(phases, key=phases.__getitem__)
     if node.op not in HEADS:
         latest = max(((slot.phase, slot.number) for slot in sources.values()), default=(0, 0))
-        for slot in reversed(slots):
+        early = [slot for slot in sources.values() if slot.phase == phases[split]]
+        for slot in sorted({*early, *overwriting}, key=lambda slot: -slot.number):
             if (
                 (slot.phase, slot.number) >= latest
                 and slot.accepts(shape)
                 and phases.get(slot.split, slot.phase + 1) <= slot.phase
                 and (node.op not in FOLDS or _outer(slot) == dims[0])
-                and _belongs(node, slot, sources.values(), phases[split])
             ):
                 return slot
     slots.append(_Slot(phases[split], len(slots), split, shape, node if node.op in HEADS else None))
     return slots[-1]
-
-
-def _belongs(node: Node, slot: _Slot, sources: Collection[_Slot], earliest: int) -> bool:
-    """Tell whether a node gains from joining a slot that could take it."""
-    if slot.phase == earliest and slot in sources:
-        return True
-    if node.op not in WRITES:
-        return False
-    # A write goes where its inputs are overwritten: the L2 term rides on the weights' update.
-    targets = {member.detail for member in slot.members if member.op == "store"}
-    read = ancestors(node.args, lambda x: x.op not in HEADS)
-    return any(x.op == "input" and x.detail in targets and x.shape == node.shape for x in read)
 
 
 def _outer(slot: _Slot) -> int:
@@ -233,13 +234,16 @@ def _formula(
 
 def _protect_reads(calls: list[Call]) -> list[Call]:
     """Make each in-place update come a phase after every other reader of the old value."""
+    readers: dict[tuple[str, str], set[int]] = defaultdict(set)  # by a buffer's kind and name
+    for i, call in enumerate(calls):
+        for buffer in call.reads():
+            readers[buffer[:2]].add(i)
 
     def first_safe_phase(i: int, target: Buffer) -> int:
-        phases = [0]
-        for j, other in enumerate(calls):
-            reads = other.reads() if j != i else other.head.args if other.head else ()
-            phases += [other.phase + 1 for buffer in reads if buffer[:2] == target[:2]]
-        return max(phases)
+        head = calls[i].head  # a formula may overwrite what it reads, but not what its head reads
+        is_in_head = head and any(buffer[:2] == target[:2] for buffer in head.args)
+        earlier = [j for j in readers[target[:2]] if j != i or is_in_head]
+        return max((calls[j].phase + 1 for j in earlier), default=0)
 
     def targets(call: Call) -> list[Buffer]:
         return [buffer for buffer in call.operands_of("store") if buffer.kind == "input"]
