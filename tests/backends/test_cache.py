@@ -204,3 +204,13 @@ def test_processes_share_the_cache(tmp_path):
 def test_compiling_with_the_jit_disabled_is_a_clear_error(tmp_path):
     last_line = run_fit(tmp_path, NUMBA_DISABLE_JIT="1").stderr.splitlines()[-1]
     assert "unset NUMBA_DISABLE_JIT" in last_line
+
+
+def test_no_engine_keeps_the_machine_that_compiled_its_code(folder, monkeypatch):
+    """One that has generated code holds most of a megabyte."""
+    emit, used = library.llvm.TargetMachine.emit_object, []
+    monkeypatch.setattr(
+        library.llvm.TargetMachine, "emit_object", lambda m, ir: used.append(m) or emit(m, ir)
+    )
+    library._load("pad", np.dtype(np.float32))
+    assert used[-1].closed

@@ -62,15 +62,16 @@ def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
     own_key = scalar_key(kernel)
     scalars = [find_scalar(own_key)] if own_key else list(called.values())
     target = host()
-    machine = target_machine(target)
 
     def build() -> bytes:
         from nbmlp.backends.cpu.compiler import compile_kernel
 
-        return compile_kernel(kernel, dtype, target, machine, ENTRY)
+        # A machine that has generated code holds a megabyte, so the engine gets another.
+        with target_machine(target) as machine:
+            return compile_kernel(kernel, dtype, target, machine, ENTRY)
 
     code = cached(repr((kernel, dtype.name, target)), build, scalars)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
