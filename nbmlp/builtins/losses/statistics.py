@@ -10,11 +10,22 @@ Array = NDArray[Any]
 
 _MOST_HALVINGS = 1100  # enough to narrow the widest finite interval
 _TOLERANCE = 1e-14
+_MOST_STORED_CLASSES = 1024  # whose one-hot rows take 8 MB
 
 
 def weighted_mean(y: Array, sample_weight: Array) -> Array:
     """Average each column, in float64."""
-    return (sample_weight / sample_weight.sum(dtype=float)).astype(float) @ y
+    shares = (sample_weight / sample_weight.sum(dtype=float)).astype(float)
+    # A product would copy the view from `one_hot_rows` in full.
+    return np.einsum("i,i...", shares, y) if y.strides[0] < 0 else shares @ y
+
+
+def one_hot_rows(n_classes: int) -> Array:
+    """Make the identity matrix. A large one is a read-only view, whose rows overlap in memory."""
+    if n_classes <= _MOST_STORED_CLASSES:
+        return np.eye(n_classes)
+    (line,) = np.eye(1, 2 * n_classes - 1, n_classes - 1)
+    return np.lib.stride_tricks.sliding_window_view(line, n_classes)[::-1]
 
 
 def weighted_quantiles(y: Array, sample_weight: Array, levels: Any) -> Array:
