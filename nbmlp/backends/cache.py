@@ -13,13 +13,19 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import platformdirs
+import scipy
+
+from nbmlp.backends.interrupts import deferred_interrupt
+from nbmlp.graph.fingerprints import fingerprint
+from nbmlp.graph.scalars import Scalar
 
 SIZE_LIMIT = 2**27  # bytes
 # Called before each compilation, by the thread that needs the code.
@@ -30,6 +36,8 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _OUR_NAMES = re.compile(r"[0-9a-f]{40}\.(kernel|\w+\.part)")
 _ABANDONED_AFTER = 3600  # seconds; a younger partial file may still have its writer
 _HOMELESS = "~"  # what is left unexpanded for a user with neither a home nor an account
+# The variables that change Numba's output. The processor's are in each description.
+_NUMBA_OPTIONS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DISABLE_INTEL_SVML", "DEBUGINFO"
 _bytes_until_trim = 0
 
 
@@ -67,8 +75,12 @@ def cache_files() -> list[CacheFile]:
 
 
 def _hash_toolchain() -> bytes:
-    """Hash the compilers' versions, and the source of everything that generates code."""
-    digest = hashlib.sha256()
+    """Hash the interpreter, the libraries and the source of everything that generates code."""
+    # Kernels hold the offsets of Python's and NumPy's objects, and series that SciPy has fitted.
+    interpreter = sys.implementation.cache_tag, object.__basicsize__, tuple.__basicsize__
+    options = [os.environ.get(f"NUMBA_{name}") for name in _NUMBA_OPTIONS]
+    loaded = np.__version__, scipy.__version__
+    digest = hashlib.sha256(repr((interpreter, options, loaded)).encode())
     for name in ("numba", "llvmlite"):
         digest.update(metadata.version(name).encode())
     for folder in ("graph", "backends"):
@@ -81,8 +93,15 @@ def _hash_toolchain() -> bytes:
 _TOOLCHAIN = _hash_toolchain()
 
 
-def cached(description: str, build: Callable[[], bytes]) -> bytes:
-    """Return the code that `description` stands for. A missing or damaged entry is built again."""
+def cached(description: str, build: Callable[[], bytes], scalars: Iterable[Scalar] = ()) -> bytes:
+    """Return the code that `description` stands for. A missing or damaged entry is built again.
+
+    `scalars` are the user's functions in that code. If one cannot be hashed, nothing is stored.
+    """
+    fingerprints = [fingerprint(scalar) for scalar in scalars]
+    if any(found.opaque for found in fingerprints):
+        return _compile(build)
+    description += "".join(found.key for found in fingerprints)
     key = hashlib.sha256(_TOOLCHAIN + description.encode())
     path = cache_directory() / f"{key.hexdigest()[:40]}.kernel"
 
@@ -92,13 +111,18 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
     entry = _read(path)
     if entry[:_CHECKSUM_SIZE] == checksum(code := entry[_CHECKSUM_SIZE:]):
         return code
-    on_compile.get()()
-    code = build()
+    code = _compile(build)
     with contextlib.suppress(OSError, metadata.PackageNotFoundError):
         # The compiler is imported late, so after an upgrade its code may belong to neither version.
         if path.parts[0] != _HOMELESS and _hash_toolchain() == _TOOLCHAIN:
             _write(path, checksum(code) + code)
     return code
+
+
+def _compile(build: Callable[[], bytes]) -> bytes:
+    on_compile.get()()
+    with deferred_interrupt():
+        return build()
 
 
 def _read(path: Path) -> bytes:

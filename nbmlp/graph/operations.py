@@ -104,7 +104,9 @@ def _product_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _power_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    return chain(chain(g, b), a ** (b - 1)), chain(g, chain(y, np.log(a)))
+    lowered = a ** (b - 1)
+    lowered = np.where(b < 1, np.where(y == 0, 0, lowered), lowered)  # any root is like `sqrt`
+    return chain(chain(g, b), lowered), chain(g, chain(y, np.log(a)))
 
 
 def _logaddexp_rule(g: Any, y: Any, a: Any, b: Any) -> tuple[Any, Any]:
@@ -131,7 +133,8 @@ OPERATIONS: dict[str, Operation] = {
     "divide": Operation(2, np.divide, lambda g, y, a, b: (chain(g, 1 / b), chain(g, -y / b))),
     "power": Operation(2, np.power, _power_rule),
     "logaddexp": Operation(2, np.logaddexp, _logaddexp_rule),
-    # A tie goes to the second argument, so the subgradient of maximum(z, 0) at 0 is 0.
+    # A tie goes to the second argument, so ReLU's slope at 0 is 0 and needs only its result.
+    # Saved graphs rely on that. `np.maximum` and `np.minimum` share a tie: see `vocabulary`.
     "maximum": Operation(2, np.maximum, lambda g, y, a, b: _route(y > b, g)),
     "minimum": Operation(2, np.minimum, lambda g, y, a, b: _route(y < b, g)),
     "where": Operation(3, np.where, lambda g, y, c, a, b: (None, *_route(c, g))),

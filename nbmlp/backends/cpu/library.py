@@ -11,10 +11,11 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from nbmlp.backends.cache import cached
-from nbmlp.backends.cpu.records import scalar_symbol
+from nbmlp.backends.cpu.records import scalar_key, scalar_symbol
 from nbmlp.backends.cpu.target import Target, host
+from nbmlp.backends.interrupts import deferred_interrupt
 from nbmlp.graph.formulas import Formula
-from nbmlp.graph.scalars import scalars_in
+from nbmlp.graph.scalars import find_scalar, scalars_in
 
 ENTRY = "nbmlp_kernel"  # the one symbol that a compiled kernel exports
 _ANY_TYPE = np.dtype(np.float32)  # for a kernel that handles no floats
@@ -49,24 +50,28 @@ def kernel_address(kernel: str | Formula, dtype: np.dtype[Any] = _ANY_TYPE) -> i
     key = kernel, dtype
     address = _addresses.get(key)
     if address is None:
-        with _lock:
+        with _lock, deferred_interrupt():
             address = _addresses[key] = _addresses.get(key) or _load(kernel, dtype)
     return address
 
 
 def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
-    for key in scalars_in(kernel) if isinstance(kernel, Formula) else ():
+    called = scalars_in(kernel) if isinstance(kernel, Formula) else {}
+    for key in called:
         llvm.add_symbol(symbol := scalar_symbol(key, dtype), kernel_address(symbol, dtype))
+    own_key = scalar_key(kernel)
+    scalars = [find_scalar(own_key)] if own_key else list(called.values())
     target = host()
-    machine = target_machine(target)
 
     def build() -> bytes:
         from nbmlp.backends.cpu.compiler import compile_kernel
 
-        return compile_kernel(kernel, dtype, target, machine, ENTRY)
+        # A machine that has generated code holds a megabyte, so the engine gets another.
+        with target_machine(target) as machine:
+            return compile_kernel(kernel, dtype, target, machine, ENTRY)
 
-    code = cached(repr((kernel, dtype.name, target)), build)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    code = cached(repr((kernel, dtype.name, target)), build, scalars)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
