@@ -148,7 +148,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         """Train the network, from scratch unless `warm_start` is set.
 
         If the fit fails, the previous model stays whole. After Ctrl-C or an exception in a
-        callback, the model keeps the last finished step and the exception is raised again.
+        callback, the model keeps the last finished step, or with early stopping the best epoch,
+        and the exception is raised again.
 
         Parameters
         ----------
@@ -347,6 +348,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     def _forget_optimizer(self) -> None:
         """Drop what only further training needs, which is most of a saved model."""
         self._state["progress"].update({"moments": {}, "n_steps": 0, "order": None})
+        self._state["progress"].pop("best", None)
 
     # ---- Prediction
 

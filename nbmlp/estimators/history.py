@@ -33,7 +33,7 @@ class History:
             losses = unseen + self._losses + [epoch.loss for epoch in trainer.validations]
         best_loss = min([self._best_loss, *trainer.losses])
         best_epoch = self._start_epoch
-        if trainer.best_epoch:
+        if trainer.best_epoch is not None:
             best_epoch = self._n_epochs + trainer.best_epoch
         return {
             "n_iter_": len(trainer.losses),

@@ -85,8 +85,8 @@ def _unpack(packed: dict[str, Any], attributes: Mapping[str, Any]) -> State:
 
 
 def _verify_progress(progress: Progress, network: Network) -> None:
-    for name, kind in Progress.__annotations__.items():
-        value = cast(dict[str, Any], progress)[name]
+    for name in sorted(Progress.__required_keys__):
+        kind, value = Progress.__annotations__[name], cast(dict[str, Any], progress)[name]
         require(kind is not int or (isinstance(value, Integral) and int(value) >= 0), f"bad {name}")
         require(kind is not float or isinstance(value, Real), f"bad {name}")
     require(progress["seed"] < COUNTER_LIMIT, "bad seed")
@@ -95,9 +95,14 @@ def _verify_progress(progress: Progress, network: Network) -> None:
     if (order := progress["order"]) is not None:
         is_inside = order.dtype.kind == "i" and 0 <= order.min() <= order.max() < len(order)
         require(order.ndim == 1 and is_inside, "bad order of rows")
-    for name, moment in progress["moments"].items():
+    arrays = list(progress["moments"].items())
+    if best := progress.get("best"):
+        require(best["weights"].keys() == network["parameters"].keys(), "bad best epoch")
+        arrays += best["moments"].items()
+        arrays += [(f"best/{name}", weights) for name, weights in best["weights"].items()]
+    for name, array in arrays:
         shape = shape_of(network, name.partition("/")[2])
-        require(moment.shape == shape and moment.dtype.kind == "f", f"{name} is not {shape} floats")
+        require(array.shape == shape and array.dtype.kind == "f", f"{name} is not {shape} floats")
 
 
 def _generator(position: dict[str, Any]) -> np.random.RandomState:

@@ -10,7 +10,7 @@ from nbmlp.training.options import Data, Options, Progress
 from nbmlp.training.selection import Rows, is_sparse, reading
 from nbmlp.training.tables import bind_data
 from nbmlp.training.trainer import Trainer
-from nbmlp.training.validation import SeparateValidator, Validation, Validator, split
+from nbmlp.training.validation import Judge, Scores, SeparateValidator, Validation, Validator, split
 
 
 class LocalTrainer(Trainer):
@@ -54,6 +54,13 @@ class LocalTrainer(Trainer):
         bind_data(workspace, self.data)
         workspace.write(network["values"] | self.parameters)
         self.parameters = {}  # the workspace has them, and fresh memory is slow to touch
+
+    def _score_other(self, validator: Judge, weights: Parameters) -> Scores:
+        own = self._read_weights()
+        self.workspace.write(weights)  # where held-out rows are scored
+        scores = super()._score_other(validator, weights)
+        self.workspace.write(own)
+        return scores
 
     def _split(self) -> tuple[Rows, Rows]:
         random_state = self.progress["random_state"]

@@ -1,7 +1,7 @@
 """What a run of training is given, and what it leaves for the next one."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,23 @@ class Options:
         return 200 if self.batch_size == "auto" else int(self.batch_size)
 
 
+class BestEpoch(TypedDict):
+    """What early stopping would restore, kept by a checkpoint that holds later weights.
+
+    Attributes
+    ----------
+    weights, moments, n_steps
+        The parameters and the optimiser's state after that epoch.
+    fingerprint : int
+        A summary of the checkpoint's own weights. Once those are edited, this epoch is void.
+    """
+
+    weights: dict[str, NDArray[Any]]
+    moments: dict[str, NDArray[Any]]
+    n_steps: int
+    fingerprint: int
+
+
 class Progress(TypedDict):
     """All that `partial_fit` and a warm start need to carry on, besides the weights.
 
@@ -86,6 +103,8 @@ class Progress(TypedDict):
         The epochs finished in all.
     first_averaged, fingerprint
         The first step that the average includes, if it has begun, and a summary of the average.
+    best : BestEpoch
+        Only in a checkpoint whose last epoch was not the best.
     """
 
     random_state: np.random.RandomState
@@ -102,6 +121,7 @@ class Progress(TypedDict):
     n_epochs: int
     first_averaged: int | None
     fingerprint: int
+    best: NotRequired[BestEpoch]
 
 
 def new_progress(random_state: np.random.RandomState, options: Options) -> Progress:

@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import Parameters
-from nbmlp.training.options import Options, Progress
+from nbmlp.training.averaging import fingerprint
+from nbmlp.training.options import BestEpoch, Options, Progress
 from nbmlp.training.stopping import judge_loss, judge_validation
 from nbmlp.training.validation import Judge, Scores
 
@@ -50,7 +51,8 @@ class Trainer(abc.ABC):
     losses, validations : list
         The training loss, and any validation `Scores`, of each finished epoch.
     best, best_epoch
-        The scores of the weights that early stopping keeps, or None, and the epochs they had seen.
+        The scores of the weights that early stopping keeps, or None, and the epochs of this call
+        that they had seen. That count is None if they are the best of an earlier call.
     is_interrupted : bool
         Whether Ctrl-C or a watcher's exception ended `run`, and left something to keep.
     cleanup : ExitStack
@@ -72,10 +74,11 @@ class Trainer(abc.ABC):
         self.losses: list[float] = []
         self.validations: list[Scores] = []
         self.best: Scores | None = None
-        self.best_epoch = 0
+        self.best_epoch: int | None = None
         self.has_begun = self.is_interrupted = self._is_in_watcher = False
         self.cleanup = contextlib.ExitStack()
         self._best_state: tuple[Parameters, Parameters, int] | None = None
+        self._earlier_best = self.progress.pop("best", None)
         self._validator: Judge | None = None
 
     @abc.abstractmethod
@@ -101,13 +104,12 @@ class Trainer(abc.ABC):
             with np.errstate(over="ignore", invalid="ignore"), self._surroundings():
                 self._prepare()
                 if resuming and self._validator and self.options.early_stopping:
-                    self._enter_start(self._validator(self._read_weights))
+                    self._enter_start(self._validator)
                 self.has_begun = True
                 self._keep(self._train_to_end())
         except BaseException as error:
             if self.has_begun and (self._is_in_watcher or isinstance(error, KeyboardInterrupt)):
-                is_deliberate = not isinstance(error, KeyboardInterrupt)  # as if told to stop
-                self._keep((self._best_state if is_deliberate else None) or self._current_state())
+                self._keep(self._best_state or self._current_state())
                 self.is_interrupted = True
             raise
         finally:
@@ -119,10 +121,15 @@ class Trainer(abc.ABC):
             raise DivergenceError(_DIVERGED)
 
     def checkpoint(self) -> tuple[Parameters, Progress]:
-        """Between epochs, copy what `parameters` and `progress` would be if training stopped."""
+        """Between epochs, copy the latest weights, and all that is needed to carry on."""
         state, progress = self._current_state(), self.progress.copy()
         progress["random_state"] = self._copy_generator()
         self._record(state, progress)
+        if self._best_state and self.best_epoch != len(self.losses):
+            weights, moments, n_steps = copy.deepcopy(self._best_state)
+            progress["best"] = BestEpoch(
+                weights=weights, moments=moments, n_steps=n_steps, fingerprint=fingerprint(state[0])
+            )
         return state[0], progress
 
     def _copy_generator(self) -> np.random.RandomState:
@@ -135,9 +142,27 @@ class Trainer(abc.ABC):
         """Set up whatever the solver needs of the process while it runs."""
         return contextlib.nullcontext()
 
-    def _enter_start(self, scores: Scores) -> None:
+    def _score_other(self, validator: Judge, weights: Parameters) -> Scores:
+        """Score weights that are not those in training."""
+        return validator(lambda: weights)
+
+    def _enter_start(self, validator: Judge) -> None:
+        """Let the starting weights compete, and the best epoch that a checkpoint remembers."""
+        scores, state = validator(self._read_weights), self._current_state()
         if not math.isnan(scores.score):
-            self.best, self._best_state = scores, self._current_state()
+            self.best, self._best_state = scores, state
+        if (earlier := self._earlier_best) is None:
+            return
+        self.best_epoch = 0
+        if earlier["fingerprint"] != fingerprint(state[0]):
+            return
+        scores = self._score_other(validator, earlier["weights"])
+        if math.isnan(scores.score):
+            return
+        if not (self.best and judge_validation(self.best, scores, validator.baseline, 0)[0]):
+            weights = {name: np.array(value) for name, value in earlier["weights"].items()}
+            self._best_state = weights, earlier["moments"], earlier["n_steps"]
+            self.best, self.best_epoch = scores, None
 
     def _train_to_end(self) -> tuple[Parameters, Parameters, int]:
         """Train, and return the state to keep."""
@@ -201,8 +226,9 @@ class Trainer(abc.ABC):
             raise DivergenceError
         is_best, is_progress = judge_validation(scores, self.best, baseline, self.options.tol)
         if is_best:
-            self.best, self._best_state = scores, self._current_state()
-            self.best_epoch = len(self.losses)
+            # The three are set with no call between them, where Ctrl-C could land.
+            best = scores, self._current_state(), len(self.losses)
+            self.best, self._best_state, self.best_epoch = best
         return is_progress
 
     def _tell_epoch_begins(self) -> None:

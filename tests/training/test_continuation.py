@@ -1,5 +1,7 @@
 """`partial_fit` and warm starts carry on where training stopped."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -77,3 +79,41 @@ def test_a_warm_start_refuses_other_layer_sizes():
     model = fitted("regression", warm_start=True).set_params(hidden_layer_sizes=(8,))
     with pytest.raises(ValueError, match=r"\(6, 7, 1\).*\(6, 8, 1\)"):
         model.fit(X, y)
+
+
+def overfitted(solver, held_out):
+    """Give a finished model, and a saved checkpoint from well after its best epoch."""
+    params = {"hidden_layer_sizes": 50, "learning_rate_init": 0.05, "max_iter": 60}
+    model = make("regression", solver=solver, early_stopping=True, warm_start=True, **params)
+    checkpoints = []
+    model.fit(X[:60], y[:60] + X[60:120, 0], **held_out, callback=checkpoints.append)
+    assert model.best_epoch_ < model.n_iter_ - 5
+    return model, pickle.loads(pickle.dumps(checkpoints[-1])).set_params(max_iter=1)
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+@pytest.mark.parametrize(
+    "held_out", [{}, {"X_val": X[60:], "y_val": y[60:]}], ids=["split", "X_val"]
+)
+def test_a_resumed_checkpoint_remembers_the_best_epoch(solver, held_out):
+    model, checkpoint = overfitted(solver, held_out)
+    checkpoint.fit(X[:60], y[:60] + X[60:120, 0], **held_out)
+    assert_same_weights(checkpoint, model)
+    assert checkpoint.best_epoch_ == model.best_epoch_
+    assert checkpoint.best_validation_score_ == model.best_validation_score_
+    assert "best" not in checkpoint._state["progress"]
+
+
+def test_the_remembered_epoch_is_scored_again_on_new_validation_rows():
+    _, checkpoint = overfitted("adam", {})
+    n_epochs, own = checkpoint.n_iter_, checkpoint.predict(X)
+    checkpoint.fit(X, y, X_val=X, y_val=own)
+    assert checkpoint.best_epoch_ == n_epochs
+    assert_allclose(checkpoint.predict(X), own)
+
+
+def test_the_remembered_epoch_does_not_undo_an_edit():
+    _, checkpoint = overfitted("adam", {})
+    checkpoint.coefs_[0][:] = 0
+    checkpoint.set_params(learning_rate_init=1e-12).fit(X[:60], y[:60] + X[60:120, 0])
+    assert_allclose(checkpoint.coefs_[0], 0, atol=1e-9)

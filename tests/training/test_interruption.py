@@ -91,3 +91,16 @@ def test_an_interruption_after_training_loses_and_repeats_nothing(monkeypatch, o
         model.fit(*problem())
     assert_same_weights(model, expected)
     assert_array_equal(model.loss_curve_, expected.loss_curve_)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_ctrl_c_with_early_stopping_keeps_the_best_epoch(solver):
+    def interrupt(model):
+        if model.n_iter_ > model.best_epoch_ + 2:
+            raise KeyboardInterrupt
+
+    X, y = problem("regression")
+    model = make("regression", solver=solver, early_stopping=True, max_iter=500)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X[:40], y[:40], X_val=X[40:], y_val=-y[40:], callback=interrupt)
+    assert model.score(X[40:], -y[40:]) == pytest.approx(model.best_validation_score_)
