@@ -37,9 +37,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         "gamma", "tweedie", "gaussian", "gaussian_mixture", a plugin's name, or a function
         ``f(y, z)``.
     scale_target : bool, default=False
-        Whether to train on standardised targets, and undo that in every prediction. Under a log
-        link they are only divided by their mean. The loss, its settings and `coefs_` are in the
-        scaled units, which the first fit fixes.
+        Whether to train on standardised targets, and undo that in every prediction, in float64.
+        Under a log link they are only divided by their mean. The loss, its settings and `coefs_`
+        are in the scaled units, which the first fit fixes.
     {shared}
     target_offset_, target_scale_ : ndarray of shape (n_targets,)
         Only with `scale_target`: the network was trained on ``(y - offset) / scale``.
@@ -197,7 +197,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         self, y: Any, dtype: Any, previous: Network | None
     ) -> tuple[Task, int, NDArray[Any]]:
         y, scaling = self._as_columns(y), self._scaling()
-        encoded = as_float(y, dtype, "y")  # also refuses what a prediction could not hold
+        encoded = as_float(y, dtype, "y")  # also refuses what the type could not hold
         if scaling and y.shape[1] == len(scaling.scale):  # the caller refuses any other width
             encoded = as_float(scaling.apply(y), dtype, "y")
         return "regression", y.shape[1], encoded
@@ -282,7 +282,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def _in_units_of_y(self, prediction: NDArray[Any]) -> NDArray[Any]:
         if scaling := self._scaling():
-            prediction = scaling.undo(prediction).astype(prediction.dtype, copy=False)
+            prediction = scaling.undo(prediction)  # in float64, or a large offset would swamp it
         return _like_y(prediction)
 
     def _predictive(self, raw: NDArray[Any]) -> Predictive:

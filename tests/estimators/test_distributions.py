@@ -165,7 +165,20 @@ def test_scaling_comes_before_rounding_to_float32():
     params = {"scale_target": True, "dtype": "float32"}
     near, far = (make("squared_error", **params).fit(X, y + offset) for offset in (0, 1e9))
     assert_allclose(far.coefs_[0], near.coefs_[0], rtol=1e-4)
-    assert far.predict(X).dtype == np.float32
+    for _ in range(3):  # the last by a shortcut
+        assert_allclose(far.predict(X) - 1e9, near.predict(X), atol=1e-4)
+
+
+def test_every_output_of_a_float32_model_has_the_precision_of_y():
+    single, target = X.astype(np.float32), y + 1.7e9
+    near, far = (make("gaussian", scale_target=True).fit(single, v) for v in (y, target))
+    for output in [
+        lambda model: model.predict(single),
+        lambda model: model.predict(single, return_std=True)[0],
+        lambda model: model.predict(single, quantiles=[0.1]),
+        lambda model: model.sample(single, random_state=0),
+    ]:
+        assert_allclose(output(far) - 1.7e9, output(near), atol=1e-2)
 
 
 def test_constant_huge_and_weightless_targets_are_scaled_safely():
