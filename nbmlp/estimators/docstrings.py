@@ -34,7 +34,8 @@ _SHARED = """\
     random_state : int, RandomState or None, default=None
         Seeds the weights, the validation split, the shuffling and the regularizers' draws.
     tol : float, default=1e-4
-        The least improvement that resets the patience. On the full batch, the gradient tolerance.
+        The least improvement that resets the patience. On the full batch, the gradient tolerance;
+        there, 0 also turns off the stop for a step that gains under 2.2e-9.
     verbose : bool or int, default=False
         Whether to print a line for each epoch.
     warm_start : bool, default=False

@@ -10,6 +10,8 @@ from nbmlp.training.compiled_objective import CompiledObjective
 from nbmlp.training.flat import Vector
 from nbmlp.training.local import LocalTrainer
 
+_NEGLIGIBLE = 1e7 * float(np.finfo(float).eps)  # SciPy's default, and so scikit-learn's
+
 
 class FullBatchTrainer(LocalTrainer):
     """Minimises the objective over all training rows. An iteration counts as an epoch.
@@ -24,6 +26,11 @@ class FullBatchTrainer(LocalTrainer):
 
     def _surroundings(self) -> AbstractContextManager[None]:
         return single_threaded_blas()
+
+    @property
+    def least_fall(self) -> float:
+        """The share of the objective, or of 1 if that is more, that an iteration must gain."""
+        return _NEGLIGIBLE if self.options.tol else 0.0
 
     def _load(self) -> None:
         rows = np.arange(self.n_rows) if self.rows is None else np.sort(self.rows)

@@ -16,7 +16,6 @@ from nbmlp.training.krylov import Proposal, dot, propose_step
 from nbmlp.training.trainer import DivergenceError
 
 _SUFFICIENT_FALL = 1e-4  # Armijo's share of what the slope promises
-_NEGLIGIBLE = 1e7 * np.finfo(float).eps  # a relative fall, at which SciPy's L-BFGS also stops
 _LEAST_DAMPING = 1e-12  # keeps steps finite along directions without curvature
 
 
@@ -55,7 +54,7 @@ class HessianFreeTrainer(FullBatchTrainer):
                 return "max_fun" if self.n_evaluations >= options.max_fun else None
             previous, (length, loss, gradient) = loss, found
             has_stopped = self._end_iteration(self.position + length * proposal.step, loss)
-            if has_stopped or previous - loss <= _resolution(loss):
+            if has_stopped or previous - loss <= self._resolution(loss):
                 break
             damping = _adapted(damping, length, previous - loss, proposal.predicted_fall(length))
         return None
@@ -72,14 +71,14 @@ class HessianFreeTrainer(FullBatchTrainer):
             is_finite = math.isfinite(loss + dot(gradient, gradient))
             if is_finite and start - loss > _SUFFICIENT_FALL * promised > 0:
                 return length, loss, gradient
-            if not _resolution(start) < promised < math.inf:
+            if not self._resolution(start) < promised < math.inf:
                 break
             length /= 2
         return None
 
-
-def _resolution(loss: float) -> float:
-    return float(_NEGLIGIBLE * max(abs(loss), 1))
+    def _resolution(self, loss: float) -> float:
+        """Find the largest fall of the objective that counts as none."""
+        return max(self.least_fall * max(abs(loss), 1), math.ulp(loss))
 
 
 def _adapted(damping: float, length: float, fall: float, predicted: float) -> float:

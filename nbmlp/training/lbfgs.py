@@ -7,6 +7,8 @@ import scipy.optimize
 from nbmlp.sklearn_private import check_optimize_result
 from nbmlp.training.full_batch import FullBatchTrainer
 
+_LINE_SEARCH_FAILED = 2  # SciPy's status
+
 
 class LBFGSTrainer(FullBatchTrainer):
     """Estimates the curvature from recent gradients."""
@@ -27,8 +29,15 @@ class LBFGSTrainer(FullBatchTrainer):
             method="L-BFGS-B",
             jac=True,
             callback=self._after_step,
-            options={"maxfun": options.max_fun, "maxiter": options.max_iter, "gtol": options.tol},
+            options={
+                "maxfun": options.max_fun,
+                "maxiter": options.max_iter,
+                "gtol": options.tol,
+                "ftol": self.least_fall,
+            },
         )
         self._ensure_history()
-        if not self._has_stopped:
+        # Without a tolerance, a fit ends when rounding defeats the line search.
+        is_at_floor = not options.tol and result.status == _LINE_SEARCH_FAILED and result.nit > 0
+        if not (self._has_stopped or is_at_floor):
             check_optimize_result("lbfgs", result, options.max_iter)

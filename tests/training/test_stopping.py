@@ -102,3 +102,16 @@ def test_moments_never_go_subnormal_and_the_caller_can_still_compute_with_subnor
     assert not model._state["progress"]["moments"]["mean/coef/0"][0].any()
     tiny = np.finfo(np.float32).tiny
     assert tiny / 4 * 4 == tiny
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["lbfgs", "hessian_free"])
+@pytest.mark.parametrize("noise", [0, 1e-6])
+def test_without_a_tolerance_a_full_batch_solver_goes_as_far_as_rounding_allows(solver, noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5)) * np.logspace(0, -2, 5)
+    y = X.sum(axis=1) + noise * rng.normal(size=60)
+    params = {"hidden_layer_sizes": (), "alpha": 0, "max_iter": 2000}
+    model = make("regression", solver=solver, tol=0, **params).fit(X, 1e-3 * y)
+    exact = np.linalg.lstsq(np.c_[X, np.ones(60)], y)[0]
+    np.testing.assert_allclose(1e3 * model.coefs_[0][:, 0], exact[:5], rtol=1e-7)
