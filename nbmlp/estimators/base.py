@@ -196,7 +196,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             before, rewind = dict(vars(self)), bookmark(vars(self).get("_state"))
             try:
                 if "_state" not in inherited:
-                    self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
+                    self._forget_fit()
                 trainer = self._prepare(given, held_out, inherited, incremental, options)
                 trainer.run("coefs_" in inherited, watchers)
                 self._publish(trainer, history)
@@ -344,6 +344,9 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         model = object.__new__(type(self))  # `copy.copy` would check the state as it does a file's
         model.__dict__ |= vars(self) | attributes
         return model
+
+    def _forget_fit(self) -> None:
+        self.__dict__ = {k: v for k, v in vars(self).items() if not is_fitted_attribute(k)}
 
     def _forget_optimizer(self) -> None:
         """Drop what only further training needs, which is most of a saved model."""

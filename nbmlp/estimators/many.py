@@ -49,8 +49,9 @@ def fit_many(
     """Fit estimators side by side. Each gets what ``fit(X[rows], y[rows])`` would give it.
 
     On the CPU, whole models go to separate cores. On a GPU, small models share their launches.
-    One that diverges is left as it was, with a `FitFailedWarning`, unless all do. Any other error,
-    or Ctrl-C, stops them all: each keeps its last finished step.
+    One that diverges gives a `FitFailedWarning`, unless all do. Any other error, or Ctrl-C, stops
+    them all, as it would stop `fit`. Once any holds a new fit, those that got none are unfitted,
+    unless they have `warm_start`.
 
     Parameters
     ----------
@@ -71,7 +72,7 @@ def fit_many(
         The most cores to use in all. None takes the usable ones.
     max_time : float, default=None
         Seconds to divide among the fits, each of which runs for at least an epoch. Those whose
-        turn comes later than this are left as they were.
+        turn comes later than this are left unfitted, but a warm start gets its epoch.
     progress : bool, default=False
         Whether to draw a bar that counts the finished models.
 
@@ -96,7 +97,9 @@ def fit_many(
         fits = [_Fit(estimator, own, other, *data) for estimator, own, other in each]
         _seed(fits)
         deadline = time.monotonic() + (max_time or math.inf)
-        _report(_run(fits, crew, deadline, progress))
+        with _without_stale_fits(estimators):
+            outcomes = _run(fits, crew, deadline, progress)
+        _report(outcomes)
     return estimators
 
 
@@ -213,6 +216,24 @@ def _seed(fits: list[_Fit]) -> None:
             fit.overrides["random_state"] = int(seed)
 
 
+@contextlib.contextmanager
+def _without_stale_fits(estimators: list[Any]) -> Iterator[None]:
+    """Remove the older fits that would otherwise stand among new ones, and pass for them."""
+    before = [vars(estimator).get("_state") for estimator in estimators]
+    try:
+        yield
+    finally:
+        pairs = zip(estimators, before, strict=True)
+        stale = [estimator for estimator, state in pairs if vars(estimator).get("_state") is state]
+        for estimator in stale if len(stale) < len(estimators) else ():
+            if not _carries_on(estimator):
+                estimator._forget_fit()
+
+
+def _carries_on(estimator: Any) -> bool:
+    return bool(estimator.warm_start) and hasattr(estimator, "coefs_")
+
+
 def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outcomes:
     """Run the fits on the crew's threads, each with its share of the time that is left."""
     config, all_queued = get_config(), threading.Event()
@@ -223,8 +244,9 @@ def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outco
         CREW.set(crew)
         n_rounds = math.ceil((len(fits) - number) / crew.n_threads)
         seconds = (deadline - time.monotonic()) / n_rounds
+        must_run = number < crew.n_threads or _carries_on(fits[number].estimator)
         try:
-            if not crew.is_stopping and (seconds > 0 or number < crew.n_threads):
+            if not crew.is_stopping and (seconds > 0 or must_run):
                 with config_context(**config), _blaming(number):
                     fits[number].run(max(seconds, math.ulp(0)))
                 outcomes[number] = None
@@ -263,7 +285,7 @@ def _report(outcomes: Outcomes) -> None:
         raise diverged[0]
     if diverged:
         warnings.warn(
-            f"The estimators at {list(diverged)} diverged, and are left as they were. "
+            f"The estimators at {list(diverged)} diverged, and are not fitted to these data. "
             f"{next(iter(diverged.values()))}",
             FitFailedWarning,
             stacklevel=3,

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.exceptions import FitFailedWarning
+from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.pipeline import make_pipeline
 
 from nbmlp import MLPClassifier, fit_many
@@ -165,6 +165,39 @@ def test_max_time_leaves_out_those_whose_turn_comes_late():
     models = fit_many([endless(), endless()], X, Y, n_jobs=1, max_time=1e-9)
     assert (models[0].n_iter_, models[0].max_time) == (1, None)
     assert not hasattr(models[1], "coefs_")
+
+
+def test_a_model_that_max_time_leaves_out_loses_its_older_fit():
+    models = fit_many([make().fit(X, -Y) for _ in range(2)], X, Y, n_jobs=1, max_time=1e-9)
+    with pytest.raises(NotFittedError):
+        models[1].predict(X)
+    assert not hasattr(models[1], "coefs_")
+
+
+def test_a_warm_start_gets_an_epoch_however_late_its_turn():
+    models = [make(warm_start=True).fit(X, Y) for _ in range(2)]
+    fit_many(models, X, Y, n_jobs=1, max_time=1e-9)
+    assert [len(model.loss_curve_) for model in models] == [11, 11]
+
+
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_one_that_diverges_keeps_an_older_fit_only_to_carry_on_from(warm_start):
+    X, y = problem("regression")
+    old = make("regression", solver="sgd", warm_start=warm_start).fit(X, -y)
+    with pytest.warns(FitFailedWarning):
+        fit_many([make("regression"), old.set_params(learning_rate_init=1e6)], X, y)
+    assert hasattr(old, "coefs_") == warm_start
+
+
+def test_an_error_leaves_no_mixture_of_old_and_new_fits():
+    first, broken = (make().fit(X, -Y) for _ in range(2))
+    broken.set_params(activation="no_such")
+    with pytest.raises(ValueError, match="no_such"):
+        fit_many([broken], X, Y)
+    assert hasattr(broken, "coefs_")
+    with pytest.raises(ValueError, match="no_such"):
+        fit_many([first, broken], X, Y, n_jobs=1)
+    assert (hasattr(first, "coefs_"), hasattr(broken, "coefs_")) == (True, False)
 
 
 def test_the_bar_counts_models(capsys):
