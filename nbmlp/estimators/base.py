@@ -201,8 +201,9 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
                 trainer.run("coefs_" in inherited, watchers)
                 self._publish(trainer, history)
             except BaseException as error:
-                is_ctrl_c = isinstance(error, KeyboardInterrupt)
-                if trainer and (trainer.is_interrupted or (is_ctrl_c and trainer.has_begun)):
+                # A second Ctrl-C can come before the trainer has taken its weights back.
+                is_kept = isinstance(error, KeyboardInterrupt) and trainer and trainer.parameters
+                if trainer and (trainer.is_interrupted or (is_kept and trainer.has_begun)):
                     self._publish(trainer, history)
                 else:
                     self.__dict__ = before

@@ -8,7 +8,7 @@ from nbmlp.graph.nodes import ONE
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.tracer import Tracer, Weights
 
-_EPSILON, _MOMENTUM = 1e-5, 0.1
+EPSILON, MOMENTUM = 1e-5, 0.1
 
 
 class Normalization:
@@ -19,7 +19,8 @@ class Normalization:
     statistics : dict
         The running means and variances, which are saved like weights but not trained.
     updates : dict
-        Their next values, from the first training pass that was traced.
+        Their next values, from the first training pass that was traced. `training/statistics.py`
+        recovers a batch's own statistics from these, in saved networks too.
     """
 
     def __init__(self, tracer: Tracer, kind: str | None) -> None:
@@ -46,7 +47,7 @@ class Normalization:
         if self._kind == "layer":
             centred = z - np.mean(z, axis=1, keepdims=True)
             variance = np.mean(centred**2, axis=1, keepdims=True)
-            return centred * (1 / np.sqrt(variance + _EPSILON)) * scale + shift
+            return centred * (1 / np.sqrt(variance + EPSILON)) * scale + shift
         names = _name("mean", layer), _name("variance", layer)
         mean, variance = (self.statistics[name] for name in names)
         if shares is not None:
@@ -56,9 +57,14 @@ class Normalization:
             spread = np.sum(shares * (z - own_mean) ** 2, axis=0, keepdims=True)
             unbiased = np.where(n > 1, spread * (n / (n - 1)), variance)
             for name, old, new in zip(names, (mean, variance), (own_mean, unbiased), strict=True):
-                self.updates.setdefault(name, old + _MOMENTUM * (new - old))
+                self.updates.setdefault(name, old + MOMENTUM * (new - old))
             mean, variance = own_mean, np.where(n > 1, spread, variance)
-        return (z - mean) * (scale / np.sqrt(variance + _EPSILON)) + shift
+        return (z - mean) * (scale / np.sqrt(variance + EPSILON)) + shift
+
+
+def is_variance(name: str) -> bool:
+    """Tell a statistic that is a variance from one that is a mean."""
+    return name.startswith("normalization__variance/")
 
 
 def _name(key: str, layer: int) -> str:

@@ -15,6 +15,7 @@ from nbmlp.network.description import Task, targets_of
 from nbmlp.network.settings import signature
 from nbmlp.training.averaging import ITERATE, SHARE
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
+from nbmlp.training.statistics import moved_with_weights, statistic_names
 
 Shapes = tuple[tuple[str, Shape], ...]  # of the parameters
 TOTAL = "total"  # a prefix to the name of a parameter, for the input that sums its gradient
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     solver: str
     sparse: bool
     averages: bool
+    moves_statistics: bool = False
 
 
 class _Differentiated:
@@ -69,17 +71,27 @@ class _Differentiated:
             moved[f"stepped/{name}"], *rest = (x.node for x in results)
             updates |= {old.detail: new for old, new in zip(moments, rest, strict=True)}
         after, share = graph.thaw(self.frozen, self.weights | moved), scalar(graph, SHARE)
+        stepped = {k: after.get(f"constraint/{k}") or moved[f"stepped/{k}"] for k in gradient}
+        stepped |= self._statistics(step, stepped)
         for name, w in self.weights.items():
-            new = (
-                after.get(f"statistic/{name}")
-                or after.get(f"constraint/{name}")
-                or moved[f"stepped/{name}"]
-            )
+            new = stepped[name]
             updates[w.detail] = new
             if step.averages:
                 average = Symbol(graph, graph.input(name, w.shape))
                 updates[name] = (share * Symbol(graph, new) + (1 - share) * average).node
         return updates
+
+    def _statistics(self, step: Step, stepped: dict[str, Node]) -> dict[str, Node]:
+        """Find the running statistics' next values, given the weights after the step."""
+        graph, names = self.graph, statistic_names(self.frozen)
+        if not step.moves_statistics:
+            return {name: self.outputs[f"statistic/{name}"] for name in names}
+        after, moved = graph.thaw(self.frozen, self.weights | stepped), {}
+        for name in names:
+            key = f"statistic/{name}"
+            nodes = self.weights[name], self.outputs[key], after[key]
+            moved[name] = moved_with_weights(name, *(Symbol(graph, node) for node in nodes))
+        return moved
 
 
 @remember

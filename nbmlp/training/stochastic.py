@@ -20,16 +20,23 @@ from nbmlp.training.plans import Step, step_plan
 from nbmlp.training.schedules import restart_if_rate_changed, step_rates
 from nbmlp.training.selection import Rows
 from nbmlp.training.shuffling import Shuffler
+from nbmlp.training.statistics import BATCH_SHARE, Measurer, running_shares, statistic_names
 from nbmlp.training.stepping import load_steps
+from nbmlp.training.validation import Judge
 
 # An epoch goes to the back end in stretches of this many steps, which bounds the memory for their
 # rates, and the time spent on a run that has diverged.
 _STRETCH = 4096
 _WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
+_PER_STEP = RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE, BATCH_SHARE
 
 
 class StochasticTrainer(LocalTrainer, EpochTrainer):
     """Adam or SGD, for up to `max_iter` epochs."""
+
+    _has_all_rows = True
+    _measurer: Measurer | None = None
+    _n_steps_measured = 0
 
     def _load(self) -> None:
         options, progress, network = self.options, self.progress, self.network
@@ -38,10 +45,13 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
         step = Step(
             network["graph"], self.shapes, options.solver, self.is_sparse, bool(options.average)
         )
+        self._has_statistics = network["couples_rows"] and bool(statistic_names(network["graph"]))
+        if self._has_statistics and self._has_all_rows:
+            self._load_measurer()
+        elif self._has_statistics:
+            step = step._replace(moves_statistics=True)
         used = {buffer.name for buffer in step_plan(step).buffers}
-        self._supplied = [
-            name for name in (RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE) if name in used
-        ]
+        self._supplied = [name for name in _PER_STEP if name in used]
         self._routine = load_steps(self.workspace, network, step, self._batch_size, self._supplied)
 
         names = [f"{m}/{name}" for m in self._optimizer.moments for name in self.parameters]
@@ -65,7 +75,26 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
             )
         return min(self.options.rows_per_batch, self.n_rows)
 
+    def _load_measurer(self) -> None:
+        rows = np.arange(self.n_rows) if self.rows is None else self.rows
+        weights, seed = self.data.sample_weight, self.progress["seed"]
+        rows = rows if weights is None else rows[weights[rows] > 0]
+        if len(rows) > 1:
+            arguments = self.network, self.is_sparse, rows, weights, seed
+            self._measurer = Measurer(self.workspace, *arguments)
+
+    def _measure_statistics(self) -> None:
+        """Bring batch normalisation's statistics up to date with the weights."""
+        if self._measurer and self._n_steps_measured != self._routine.n_steps_run:
+            self._measurer.measure()
+            self._n_steps_measured = self._routine.n_steps_run
+
+    def _validate(self, validator: Judge, loss: float) -> None:
+        self._measure_statistics()
+        super()._validate(validator, loss)
+
     def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
+        self._measure_statistics()
         weights = {name: self.workspace.read(name) for name, _ in self.shapes}
         moments = {name: self.workspace.read(name, copy=not is_final) for name in self._moments}
         return weights, moments, self._first_step + self._routine.n_steps_run
@@ -107,11 +136,18 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
         return rows
 
     def _weigh(self, rows: Rows) -> tuple[Rows, NDArray[np.float64]]:
-        """Find each batch's sum of weights, and drop the batches that have none."""
-        starts = np.arange(0, len(rows), self._batch_size)
-        if self.data.sample_weight is None:
-            return rows, np.minimum(len(rows) - starts, float(self._batch_size))
-        sums = np.add.reduceat(self.data.sample_weight[rows], starts, dtype=float)
+        """Find each batch's sum of weights, and drop the batches that have nothing to teach."""
+        starts, weights = np.arange(0, len(rows), self._batch_size), self.data.sample_weight
+        if weights is None:
+            sums = np.minimum(len(rows) - starts, float(self._batch_size))
+        else:
+            sums = np.add.reduceat(weights[rows], starts, dtype=float)
+        if self._has_statistics:
+            # One row is not centred on its batch, so its gradient can dwarf all the others.
+            counts = sums if weights is None else np.add.reduceat(weights[rows] > 0, starts)
+            sums = np.where(counts > 1, sums, 0) if counts.max() > 1 else sums
+        elif weights is None:
+            return rows, sums
         if sums.all():
             return rows, sums
         return rows[np.repeat(sums > 0, self._batch_size)[: len(rows)]], sums[sums > 0]
@@ -129,6 +165,8 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
         if STEP in self._supplied:
             laps, values[STEP] = np.divmod(steps, COUNTER_LIMIT)
             values[SEED] = (progress["seed"] + laps) % COUNTER_LIMIT
+        if BATCH_SHARE in self._supplied:
+            values[BATCH_SHARE] = running_shares(steps)
         if options.average:
             seen = progress["n_samples_seen"] + np.minimum(firsts + self._batch_size, self.n_rows)
             values[SHARE] = averaging.shares(options, progress, seen)
@@ -137,6 +175,8 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
 
 class IncrementalTrainer(StochasticTrainer):
     """One epoch of Adam or SGD, for `partial_fit`."""
+
+    _has_all_rows = False
 
     def _train(self) -> None:
         self._take_epoch(is_last=True)

@@ -84,7 +84,7 @@ class StreamTrainer(IncrementalTrainer):
         bookmark = ctypes.string_at(self._position, _GENERATOR_BYTES)  # `get_state` is slow
         if self.options.shuffle:
             self._direct.rows[:] = next_order(progress, self.n_rows, self.options.replacement)
-        if self.data.sample_weight is not None:
+        if self.data.sample_weight is not None or self._has_statistics:
             scalars = self._weighed(scalars)
         is_done = self._direct.run((X, self.data.y, scalars, *weights, *moments, *results))
         total = self._routine.take_tally()
@@ -100,7 +100,7 @@ class StreamTrainer(IncrementalTrainer):
         return results[: self._n_weights]
 
     def _weighed(self, scalars: NDArray[Any]) -> NDArray[Any] | None:
-        """Put in the batches' sums of weights. The kernel declines None, for a batch without."""
+        """Put in the batches' sums of weights. The kernel declines None, for a dropped batch."""
         sums = self._weigh(self._direct.rows)[1]
         if len(sums) < len(self._sizes):
             return None

@@ -73,10 +73,18 @@ def test_activations(activation, module):
     assert_same_training(model, nn.Sequential(first, module, last))
 
 
-@pytest.mark.parametrize(("kind", "module"), [("batch", nn.BatchNorm1d), ("layer", nn.LayerNorm)])
+@pytest.mark.parametrize(
+    ("kind", "module"),
+    [
+        # This predicts with the statistics of all of X, which are the ones that `fit` measures.
+        ("batch", nn.BatchNorm1d(WIDTH, track_running_stats=False)),
+        ("layer", nn.LayerNorm(WIDTH)),
+    ],
+    ids=["batch", "layer"],
+)
 def test_normalization(kind, module):
     (first, last), model = ours(normalization=kind)
-    assert_same_training(model, nn.Sequential(first, module(WIDTH), nn.ReLU(), last))
+    assert_same_training(model, nn.Sequential(first, module, nn.ReLU(), last))
 
 
 def test_weight_decay_is_adamws():

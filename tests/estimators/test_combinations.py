@@ -18,13 +18,15 @@ def regressor(hidden=(5,), **params):
     return nbmlp.MLPRegressor(**defaults | params)
 
 
+@pytest.mark.parametrize(("method", "ddof"), [("fit", 0), ("partial_fit", 1)])
 @pytest.mark.parametrize("n_rows", [1, 2])
-def test_batch_normalisation_counts_only_rows_with_weight(n_rows):
-    model = regressor(normalization="batch", **STILL).fit(X, y, np.arange(40) < n_rows)
+def test_batch_normalisation_counts_only_rows_with_weight(n_rows, method, ddof):
+    model = regressor(normalization="batch", **STILL)
+    getattr(model, method)(X, y, np.arange(40) < n_rows)
     z = X[:n_rows] @ model.coefs_[0] + model.intercepts_[0]
-    mean, variance = (z.mean(axis=0), z.var(axis=0, ddof=1)) if n_rows > 1 else (0, 1)
-    assert_allclose(model.learned_params_["normalization__mean"][0], 0.1 * mean)
-    assert_allclose(model.learned_params_["normalization__variance"][0], 0.9 + 0.1 * variance)
+    mean, variance = (z.mean(axis=0), z.var(axis=0, ddof=ddof)) if n_rows > 1 else (0, 1)
+    assert_allclose(model.learned_params_["normalization__mean"][0], mean)
+    assert_allclose(model.learned_params_["normalization__variance"][0], variance)
 
 
 def assert_refused(params, names):

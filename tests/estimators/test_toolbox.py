@@ -74,7 +74,7 @@ def test_orthogonal_and_callable_initialisers_and_a_constant_bias():
 
 def test_batch_normalisation_passes_over_a_last_batch_of_one_row():
     model = regressor(normalization="batch", batch_size=13, **SGD, max_iter=1)
-    with_it, without = (clone(model).fit(X[:n], y[:n]).learned_params_ for n in (40, 39))
+    with_it, without = (clone(model).partial_fit(X[:n], y[:n]).learned_params_ for n in (40, 39))
     for key in ("normalization__mean", "normalization__variance"):
         np.testing.assert_array_equal(np.concatenate(with_it[key]), np.concatenate(without[key]))
     assert np.isfinite(
