@@ -90,6 +90,9 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
         """Decide how `_encode` scales the targets."""
 
+    def _revise_units(self, y: Any, sample_weight: Any, begins_stream: bool) -> None:
+        """Correct that scaling, if the first calls of `partial_fit` had too little to fix it."""
+
     def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return targets as the loss sees them, and weights, that stand for the training data."""
         return data.y, np.ones(len(data.y)) if data.sample_weight is None else data.sample_weight
@@ -228,6 +231,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
         known = previous["network"] if previous else None
         self._choose_units(y, sample_weight, resuming=previous is not None)
+        self._revise_units(y, sample_weight, begins_stream=incremental and previous is None)
         task, n_targets, encoded = self._encode(y, X.dtype, known, **target_options)
         data = Data(X, encoded, tables.as_weights(sample_weight, encoded))
         scored, factors = (given[0], y, data.sample_weight), self._class_factors(task, data)

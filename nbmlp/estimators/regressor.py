@@ -14,7 +14,7 @@ from nbmlp.estimators import parameters, shortcuts
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.predictive import Predictive
-from nbmlp.estimators.scaling import Scaling, may_centre, measure
+from nbmlp.estimators.scaling import Scaling, may_centre, measure, revise
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task
 from nbmlp.network.parts import Loss
@@ -39,7 +39,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     scale_target : bool, default=False
         Whether to train on standardised targets, and undo that in every prediction, in float64.
         Under a log link they are only divided by their mean. The loss, its settings and `coefs_`
-        are in the scaled units, which the first fit fixes.
+        are in the scaled units, which the first fit fixes, or the first 32 rows of a stream.
     {shared}
     target_offset_, target_scale_ : ndarray of shape (n_targets,)
         Only with `scale_target`: the network was trained on ``(y - offset) / scale``.
@@ -61,6 +61,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"quantiles": True, "return_std": True}
     loss: Any
     scale_target: bool
+    _first_targets: NDArray[Any]  # the rows that `revise` needs, until the units are final
 
     def __init__(
         self,
@@ -144,6 +145,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return self
 
     def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
+        if "_first_targets" in vars(self):
+            return None
         is_scaled = self._scaling() is not None
 
         def encode(attributes: dict[str, Any], y: Any, classes: None, out: NDArray[Any]) -> None:
@@ -178,6 +181,23 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             self._check_targets(y, loss)  # before scaling, so that an error quotes the user's value
             scaling = measure(y, as_weights(sample_weight, y), may_centre(loss))
             self.target_offset_, self.target_scale_ = scaling
+
+    def _revise_units(self, y: Any, sample_weight: Any, begins_stream: bool) -> None:
+        if not (begins_stream or "_first_targets" in vars(self)):
+            return
+        if not (scaling := self._scaling()) or not is_available(Loss, self.loss):
+            return
+        loss, y = bind(Loss, self.loss), as_float(self._as_columns(y), np.float64, "y")
+        if y.shape[1] != len(scaling.scale):  # which the caller refuses
+            return
+        self._check_targets(y, loss)
+        weights = as_weights(sample_weight, y)
+        rows = np.column_stack([y, np.ones(len(y)) if weights is None else weights])
+        earlier = self.__dict__.pop("_first_targets", rows[:0])
+        scaling, kept = revise(scaling, earlier, rows[rows[:, -1] > 0], may_centre(loss))
+        self.target_offset_, self.target_scale_ = scaling
+        if kept is not None:
+            self._first_targets = kept
 
     def _check_units_still_suit(self) -> None:
         scaling, remedy = self._scaling(), "Call fit with warm_start=False."

@@ -10,6 +10,7 @@ from nbmlp.network.parts import Loss
 from nbmlp.sklearn_private import InvalidParameterError
 
 _ROUNDING = 16 * np.finfo(float).eps
+_ENOUGH_ROWS = 32  # to measure a standard deviation to about an eighth
 
 
 class Scaling(NamedTuple):
@@ -53,3 +54,31 @@ def measure(y: NDArray[Any], sample_weight: NDArray[Any] | None, centre: bool) -
     mean = y[0] + np.average(y - y[0], axis=0, weights=sample_weight)  # exact for a constant
     std = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=sample_weight))
     return Scaling(mean * unit, np.where(std > _ROUNDING, std * unit, 1))
+
+
+def revise(
+    scaling: Scaling, earlier: NDArray[Any], latest: NDArray[Any], centre: bool
+) -> tuple[Scaling, NDArray[Any] | None]:
+    """Correct the units that a stream's `earlier` rows were too few, or too alike, to fix.
+
+    A row holds its targets and then its weight, which is above 0. Return the units, and the rows
+    to pass as `earlier` next time, or None if the units are final.
+    """
+    rows = np.concatenate([earlier, latest])
+    y = rows[:, :-1]
+    new = measure(y, rows[:, -1], centre)
+    # A change moves every prediction, so units that are roughly right stay.
+    is_off = abs(np.log2(new.scale / scaling.scale)) > 1
+    is_off |= abs(new.offset - scaling.offset) > new.scale
+    is_off &= _is_open(earlier[:, :-1], centre)
+    scaling = Scaling(*np.where(is_off, new, scaling))
+    if not _is_open(y, centre).any():
+        return scaling, None
+    first = np.arange(min(len(y), _ENOUGH_ROWS))
+    return scaling, rows[np.unique([*first, *y.argmin(axis=0), *y.argmax(axis=0)])]
+
+
+def _is_open(y: NDArray[Any], centre: bool) -> NDArray[np.bool_]:
+    """Tell for which targets these rows do not fix the units."""
+    is_flat = (y == (y[:1] if centre else 0)).all(axis=0)
+    return is_flat | (len(y) < _ENOUGH_ROWS)

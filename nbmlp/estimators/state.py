@@ -44,7 +44,7 @@ def new_state(dtype: Any, network: Network, source: dict[str, Any], progress: Pr
 
 
 def is_fitted_attribute(name: str) -> bool:
-    return name == "_state" or (name.endswith("_") and not name.startswith("_"))
+    return name in ("_state", "_first_targets") or (name.endswith("_") and not name.startswith("_"))
 
 
 def bookmark(state: State | None) -> Callable[[], None]:

@@ -196,6 +196,42 @@ def test_the_first_fit_fixes_the_units_until_a_refit():
     )
 
 
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+@pytest.mark.parametrize("size", [1, 16])
+def test_a_first_batch_of_one_row_does_not_fix_the_units(loss, size):
+    target = 1e4 * np.exp(y / 4)
+    target[0] *= 1e-4
+    model = make(loss, scale_target=True, batch_size="auto").partial_fit(X[:1], target[:1])
+    for start in range(1, 100, size):
+        model.partial_fit(X[start : start + size], target[start : start + size])
+    expected = target.mean() if loss == "poisson" else target.std()
+    assert 0.4 < model.target_scale_[0] / expected < 2.5
+    assert "_first_targets" not in vars(model)
+
+
+def test_a_target_that_has_not_varied_gets_its_units_when_it_does():
+    model, flat = make("squared_error", scale_target=True), Y * [1, 0]
+    for factor in 1, 9, 9, 9:
+        model.partial_fit(X, factor * flat)
+    model = pickle.loads(pickle.dumps(model)).partial_fit(X, 1e4 * Y)
+    assert model.target_scale_[0] == pytest.approx(Y[:, 0].std())
+    assert model.target_scale_[1] == pytest.approx(1e4 * Y[:, 1].std(), rel=0.2)
+
+
+def test_repeating_a_small_batch_leaves_its_units():
+    params = {"scale_target": True, "batch_size": "auto", "max_iter": 6}
+    model = make("squared_error", **params)
+    for _ in range(6):
+        model.partial_fit(X[:9], y[:9])
+    assert (model.predict(X) == make("squared_error", **params).fit(X[:9], y[:9]).predict(X)).all()
+
+
+def test_a_refit_forgets_the_first_batches():
+    model = make("squared_error", scale_target=True, batch_size=1, max_iter=1)
+    model.partial_fit(X[:1], y[:1]).fit(X[:9], y[:9]).partial_fit(X, 1e4 * y)
+    assert model.target_scale_[0] == pytest.approx(y[:9].std())
+
+
 @pytest.mark.parametrize(
     ("params", "target", "message"),
     [
