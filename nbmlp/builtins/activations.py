@@ -97,7 +97,14 @@ def rbf(squared_distance: Any, *, sigma: Any = _WIDTH) -> Any:
 
 def _squared_distance(x: Any, W: Any, b: Any) -> Any:
     """From each row to each column of W, its centre. The bias is not used."""
-    return np.sum(x**2, axis=1, keepdims=True) - 2 * (x @ W) + np.sum(W**2, axis=0, keepdims=True)
+    # Measured from the centres' mean, or the three terms would cancel to rounding error far from 0.
+    origin = stop_gradient(np.mean(W, axis=1, keepdims=True))
+    centres = W - origin
+    as_row = np.ones((1, 1)) @ origin.T  # a formula can transpose only in a product
+    own = np.sum((x - as_row) ** 2, axis=1, keepdims=True)
+    # This is (x - origin) @ centres, in a form that leaves a sparse x sparse.
+    cross = x @ centres - np.sum(origin * centres, axis=0, keepdims=True)
+    return own - 2 * cross + np.sum(centres**2, axis=0, keepdims=True)
 
 
 def _centres(random_state: RandomState, fan_in: int, fan_out: int, *, inputs: Any) -> Any:

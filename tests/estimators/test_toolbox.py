@@ -72,6 +72,14 @@ def test_orthogonal_and_callable_initialisers_and_a_constant_bias():
     assert (start(weight_init=lambda rng, *shape: np.full(shape, 2)).coefs_[1] == 2).all()
 
 
+@pytest.mark.parametrize("to_table", [np.asarray, sparse.csr_array])
+def test_rbf_in_float32_takes_features_far_from_zero(to_table):
+    near = np.random.default_rng(0).normal(size=(300, 2))
+    far, target = to_table((near + 1e4).astype(np.float32)), np.sin(2 * near[:, 0])
+    model = regressor((30,), activation="rbf", alpha=0, learning_rate_init=0.03, max_iter=200)
+    assert model.fit(far, target).score(far, target) > 0.95
+
+
 def test_batch_normalisation_passes_over_a_last_batch_of_one_row():
     model = regressor(normalization="batch", batch_size=13, **SGD, max_iter=1)
     with_it, without = (clone(model).partial_fit(X[:n], y[:n]).learned_params_ for n in (40, 39))
