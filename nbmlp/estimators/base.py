@@ -15,6 +15,7 @@ from nbmlp.estimators import inputs, parameters, shortcuts, weights
 from nbmlp.estimators.class_weights import weigh
 from nbmlp.estimators.design import bind_activations, can_change_unseen, read_source
 from nbmlp.estimators.history import History
+from nbmlp.estimators.mismatch import check_same_scale
 from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.estimators.scoring import read_scoring
 from nbmlp.estimators.state import State, bookmark, is_fitted_attribute, new_state
@@ -163,7 +164,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of at least zero for each sample.
         X_val, y_val, sample_weight_val : array-like, default=None
-            Data to score each epoch on. Early stopping then holds out no rows of `X`.
+            Data to score each epoch on. Early stopping then holds out no rows of `X`. Rows that
+            are plainly on another scale than `X` are refused.
         callback : callable, default=None
             Called after each epoch with a copy of the model so far. A true result stops training.
 
@@ -247,6 +249,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         separate = None
         if held_out:
             separate, y_val = self._read_validation(held_out, data, options)
+            check_same_scale(data, separate, network, options.placement)
             scored = held_out[0], y_val, separate.sample_weight
             separate = weigh(separate, factors)
         validation = Validation(read_scoring(self, self._copy_with, *scored), separate)

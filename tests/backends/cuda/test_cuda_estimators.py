@@ -136,6 +136,12 @@ def test_bad_arrays_on_the_device_are_refused(problem, to_gpu):
         model.set_params(device="cpu").fit(to_gpu(X), y)
 
 
+def test_validation_rows_on_the_device_must_have_the_scale_of_x(to_gpu):
+    X, y = np.random.default_rng(0).normal(size=(12, 2)), np.arange(12) % 2
+    with pytest.raises(ValueError, match="another scale"):
+        MLPClassifier((), device="cuda").fit(to_gpu(X), y, X_val=to_gpu(1e3 * X), y_val=y)
+
+
 @pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e300])
 def test_a_prediction_refuses_bad_values_on_the_device(problem, to_gpu, bad):
     X, y, params = problem
