@@ -28,6 +28,7 @@ from nbmlp.training.validation import Judge
 # rates, and the time spent on a run that has diverged.
 _STRETCH = 4096
 _WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
+_HUGE_LOSS = 1e12  # in float32, the square of a gradient overflows from 1.8e19
 _PER_STEP = RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE, BATCH_SHARE
 
 
@@ -126,7 +127,14 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
             if not math.isfinite(total):
                 break
         progress["n_samples_seen"] += len(rows)
-        return total / n_rows
+        return math.inf if self._has_overflowed(total) else total / n_rows
+
+    def _has_overflowed(self, total_loss: float) -> bool:
+        """Tell whether a moment is infinite. Adam's steps are then 0, and all else looks well."""
+        # Reading the moments takes time, and a gradient that large comes with a huge loss.
+        if not _HUGE_LOSS < abs(total_loss) < math.inf:
+            return False
+        return any(np.isinf(self.workspace.read(name, copy=False)).any() for name in self._moments)
 
     def _next_rows(self) -> Rows:
         order = self._shuffler.next() if self.options.shuffle else np.arange(self.n_rows)

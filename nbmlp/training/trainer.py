@@ -20,7 +20,8 @@ from nbmlp.training.validation import Judge, Scores
 _DIVERGED = (
     "Solver produced non-finite parameter weights. The input data may contain large values and "
     "need to be preprocessed. Scale X and y, for example with StandardScaler, or lower "
-    "learning_rate_init; with a plugin, `nbmlp check NAME` tests that it stays finite."
+    "learning_rate_init; with a plugin, `nbmlp check NAME` tests that it stays finite. Adam also "
+    "needs finite squared gradients, which in float32 overflow for data near 1e10."
 )
 
 

@@ -115,3 +115,21 @@ def test_without_a_tolerance_a_full_batch_solver_goes_as_far_as_rounding_allows(
     model = make("regression", solver=solver, tol=0, **params).fit(X, 1e-3 * y)
     exact = np.linalg.lstsq(np.c_[X, np.ones(60)], y)[0]
     np.testing.assert_allclose(1e3 * model.coefs_[0][:, 0], exact[:5], rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_adam_refuses_gradients_whose_squares_overflow(method):
+    X, y = (1e11 * values for values in problem("regression"))
+    with pytest.raises(ValueError, match=r"Scale X and y.*squared gradients"):
+        getattr(make("regression", dtype="float32"), method)(X, y)
+    assert make("regression").fit(X, y).score(X, y) > 0.5
+    assert make("regression", dtype="float32").fit(X / 1e3, y / 1e3).score(X / 1e3, y / 1e3) > 0.5
+
+
+def test_a_stream_refuses_them_too():
+    X, y = (values.astype(np.float32) for values in problem("regression"))
+    model = make("regression")
+    for _ in range(3):
+        model.partial_fit(X, y)
+    with pytest.raises(ValueError, match="squared gradients"):
+        model.partial_fit(1e11 * X, 1e11 * y)
