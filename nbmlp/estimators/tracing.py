@@ -6,6 +6,8 @@ from typing import Any
 
 from nbmlp import registry
 from nbmlp.estimators.design import Source, bind_design
+from nbmlp.graph.derivatives import differentiable_paths
+from nbmlp.graph.nodes import Frozen, Graph
 from nbmlp.network.description import Network, Task, describe_network
 from nbmlp.network.layers import Design
 
@@ -47,4 +49,19 @@ def _remembered(key: _Key, task: Task, widths: tuple[int, ...]) -> tuple[Design,
 def _traced(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:
     kind = "regression" if task == "regression" else "classification"
     design = bind_design(source, kind, len(widths) - 2)
-    return design, describe_network(task, widths, design)
+    network = describe_network(task, widths, design)
+    if not _has_slope(network["graph"]):
+        raise ValueError(
+            f"The {design.loss.label} has no slope with respect to the network's output, so "
+            "training could learn nothing. Rounding, signs and comparisons are flat: use a smooth "
+            "stand-in, and pass the exact measure as `scoring`."
+        )
+    return design, network
+
+
+@functools.lru_cache(maxsize=64)
+def _has_slope(frozen: Frozen) -> bool:
+    graph = Graph()
+    nodes = graph.thaw(frozen)
+    paths = differentiable_paths(graph, [nodes["loss"]], {nodes["raw"]})
+    return any(nodes["raw"] in node.args for node in paths)

@@ -133,3 +133,23 @@ def test_a_stream_refuses_them_too():
         model.partial_fit(X, y)
     with pytest.raises(ValueError, match="squared gradients"):
         model.partial_fit(1e11 * X, 1e11 * y)
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, z: (np.round(z) - y) ** 2,
+        lambda y, z: np.where(y * z > 0, 0.0, 1.0),
+        lambda y, z: abs(np.sign(z) - np.sign(y)),
+    ],
+    ids=["round", "where", "sign"],
+)
+def test_a_loss_without_a_slope_is_refused(loss, solver):
+    with pytest.raises(ValueError, match="has no slope"):
+        fitted("regression", loss=loss, solver=solver)
+
+
+def test_a_loss_may_have_steps_beside_its_slope():
+    model = fitted("regression", loss=lambda y, z: (z - y) ** 2 + (np.round(z) != np.round(y)))
+    assert model.score(*problem("regression")) > 0.5
