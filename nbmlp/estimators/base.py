@@ -15,6 +15,7 @@ from nbmlp.estimators import inputs, parameters, shortcuts, weights
 from nbmlp.estimators.class_weights import weigh
 from nbmlp.estimators.design import bind_activations, can_change_unseen, read_source
 from nbmlp.estimators.history import History
+from nbmlp.estimators.mismatch import check_same_scale
 from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.estimators.scoring import read_scoring
 from nbmlp.estimators.state import State, bookmark, is_fitted_attribute, new_state
@@ -90,6 +91,9 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
     def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
         """Decide how `_encode` scales the targets."""
 
+    def _revise_units(self, y: Any, sample_weight: Any, begins_stream: bool) -> None:
+        """Correct that scaling, if the first calls of `partial_fit` had too little to fix it."""
+
     def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return targets as the loss sees them, and weights, that stand for the training data."""
         return data.y, np.ones(len(data.y)) if data.sample_weight is None else data.sample_weight
@@ -148,7 +152,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         """Train the network, from scratch unless `warm_start` is set.
 
         If the fit fails, the previous model stays whole. After Ctrl-C or an exception in a
-        callback, the model keeps the last finished step and the exception is raised again.
+        callback, the model keeps the last finished step, or with early stopping the best epoch,
+        and the exception is raised again.
 
         Parameters
         ----------
@@ -159,7 +164,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of at least zero for each sample.
         X_val, y_val, sample_weight_val : array-like, default=None
-            Data to score each epoch on. Early stopping then holds out no rows of `X`.
+            Data to score each epoch on. Early stopping then holds out no rows of `X`. Rows that
+            are plainly on another scale than `X` are refused.
         callback : callable, default=None
             Called after each epoch with a copy of the model so far. A true result stops training.
 
@@ -195,13 +201,14 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
             before, rewind = dict(vars(self)), bookmark(vars(self).get("_state"))
             try:
                 if "_state" not in inherited:
-                    self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
+                    self._forget_fit()
                 trainer = self._prepare(given, held_out, inherited, incremental, options)
                 trainer.run("coefs_" in inherited, watchers)
                 self._publish(trainer, history)
             except BaseException as error:
-                is_ctrl_c = isinstance(error, KeyboardInterrupt)
-                if trainer and (trainer.is_interrupted or (is_ctrl_c and trainer.has_begun)):
+                # A second Ctrl-C can come before the trainer has taken its weights back.
+                is_kept = isinstance(error, KeyboardInterrupt) and trainer and trainer.parameters
+                if trainer and (trainer.is_interrupted or (is_kept and trainer.has_begun)):
                     self._publish(trainer, history)
                 else:
                     self.__dict__ = before
@@ -226,6 +233,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         sample_weight = device_input.to_host(sample_weight, "sample_weight", options.placement)
         known = previous["network"] if previous else None
         self._choose_units(y, sample_weight, resuming=previous is not None)
+        self._revise_units(y, sample_weight, begins_stream=incremental and previous is None)
         task, n_targets, encoded = self._encode(y, X.dtype, known, **target_options)
         data = Data(X, encoded, tables.as_weights(sample_weight, encoded))
         scored, factors = (given[0], y, data.sample_weight), self._class_factors(task, data)
@@ -241,6 +249,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         separate = None
         if held_out:
             separate, y_val = self._read_validation(held_out, data, options)
+            check_same_scale(data, separate, network, options.placement)
             scored = held_out[0], y_val, separate.sample_weight
             separate = weigh(separate, factors)
         validation = Validation(read_scoring(self, self._copy_with, *scored), separate)
@@ -344,9 +353,13 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         model.__dict__ |= vars(self) | attributes
         return model
 
+    def _forget_fit(self) -> None:
+        self.__dict__ = {k: v for k, v in vars(self).items() if not is_fitted_attribute(k)}
+
     def _forget_optimizer(self) -> None:
         """Drop what only further training needs, which is most of a saved model."""
         self._state["progress"].update({"moments": {}, "n_steps": 0, "order": None})
+        self._state["progress"].pop("best", None)
 
     # ---- Prediction
 

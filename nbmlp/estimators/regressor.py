@@ -14,7 +14,7 @@ from nbmlp.estimators import parameters, shortcuts
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.predictive import Predictive
-from nbmlp.estimators.scaling import Scaling, may_centre, measure
+from nbmlp.estimators.scaling import Scaling, may_centre, measure, revise
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task
 from nbmlp.network.parts import Loss
@@ -37,9 +37,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         "gamma", "tweedie", "gaussian", "gaussian_mixture", a plugin's name, or a function
         ``f(y, z)``.
     scale_target : bool, default=False
-        Whether to train on standardised targets, and undo that in every prediction. Under a log
-        link they are only divided by their mean. The loss, its settings and `coefs_` are in the
-        scaled units, which the first fit fixes.
+        Whether to train on standardised targets, and undo that in every prediction, in float64.
+        Under a log link they are only divided by their mean. The loss, its settings and `coefs_`
+        are in the scaled units, which the first fit fixes, or the first 32 rows of a stream.
     {shared}
     target_offset_, target_scale_ : ndarray of shape (n_targets,)
         Only with `scale_target`: the network was trained on ``(y - offset) / scale``.
@@ -61,6 +61,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"quantiles": True, "return_std": True}
     loss: Any
     scale_target: bool
+    _first_targets: NDArray[Any]  # the rows that `revise` needs, until the units are final
 
     def __init__(
         self,
@@ -144,6 +145,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return self
 
     def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
+        if "_first_targets" in vars(self):
+            return None
         is_scaled = self._scaling() is not None
 
         def encode(attributes: dict[str, Any], y: Any, classes: None, out: NDArray[Any]) -> None:
@@ -179,6 +182,23 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             scaling = measure(y, as_weights(sample_weight, y), may_centre(loss))
             self.target_offset_, self.target_scale_ = scaling
 
+    def _revise_units(self, y: Any, sample_weight: Any, begins_stream: bool) -> None:
+        if not (begins_stream or "_first_targets" in vars(self)):
+            return
+        if not (scaling := self._scaling()) or not is_available(Loss, self.loss):
+            return
+        loss, y = bind(Loss, self.loss), as_float(self._as_columns(y), np.float64, "y")
+        if y.shape[1] != len(scaling.scale):  # which the caller refuses
+            return
+        self._check_targets(y, loss)
+        weights = as_weights(sample_weight, y)
+        rows = np.column_stack([y, np.ones(len(y)) if weights is None else weights])
+        earlier = self.__dict__.pop("_first_targets", rows[:0])
+        scaling, kept = revise(scaling, earlier, rows[rows[:, -1] > 0], may_centre(loss))
+        self.target_offset_, self.target_scale_ = scaling
+        if kept is not None:
+            self._first_targets = kept
+
     def _check_units_still_suit(self) -> None:
         scaling, remedy = self._scaling(), "Call fit with warm_start=False."
         if bool(self.scale_target) != (scaling is not None):
@@ -197,7 +217,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         self, y: Any, dtype: Any, previous: Network | None
     ) -> tuple[Task, int, NDArray[Any]]:
         y, scaling = self._as_columns(y), self._scaling()
-        encoded = as_float(y, dtype, "y")  # also refuses what a prediction could not hold
+        encoded = as_float(y, dtype, "y")  # also refuses what the type could not hold
         if scaling and y.shape[1] == len(scaling.scale):  # the caller refuses any other width
             encoded = as_float(scaling.apply(y), dtype, "y")
         return "regression", y.shape[1], encoded
@@ -282,7 +302,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def _in_units_of_y(self, prediction: NDArray[Any]) -> NDArray[Any]:
         if scaling := self._scaling():
-            prediction = scaling.undo(prediction).astype(prediction.dtype, copy=False)
+            prediction = scaling.undo(prediction)  # in float64, or a large offset would swamp it
         return _like_y(prediction)
 
     def _predictive(self, raw: NDArray[Any]) -> Predictive:

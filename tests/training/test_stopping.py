@@ -102,3 +102,54 @@ def test_moments_never_go_subnormal_and_the_caller_can_still_compute_with_subnor
     assert not model._state["progress"]["moments"]["mean/coef/0"][0].any()
     tiny = np.finfo(np.float32).tiny
     assert tiny / 4 * 4 == tiny
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["lbfgs", "hessian_free"])
+@pytest.mark.parametrize("noise", [0, 1e-6])
+def test_without_a_tolerance_a_full_batch_solver_goes_as_far_as_rounding_allows(solver, noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5)) * np.logspace(0, -2, 5)
+    y = X.sum(axis=1) + noise * rng.normal(size=60)
+    params = {"hidden_layer_sizes": (), "alpha": 0, "max_iter": 2000}
+    model = make("regression", solver=solver, tol=0, **params).fit(X, 1e-3 * y)
+    exact = np.linalg.lstsq(np.c_[X, np.ones(60)], y)[0]
+    np.testing.assert_allclose(1e3 * model.coefs_[0][:, 0], exact[:5], rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_adam_refuses_gradients_whose_squares_overflow(method):
+    X, y = (1e11 * values for values in problem("regression"))
+    with pytest.raises(ValueError, match=r"Scale X and y.*squared gradients"):
+        getattr(make("regression", dtype="float32"), method)(X, y)
+    assert make("regression").fit(X, y).score(X, y) > 0.5
+    assert make("regression", dtype="float32").fit(X / 1e3, y / 1e3).score(X / 1e3, y / 1e3) > 0.5
+
+
+def test_a_stream_refuses_them_too():
+    X, y = (values.astype(np.float32) for values in problem("regression"))
+    model = make("regression")
+    for _ in range(3):
+        model.partial_fit(X, y)
+    with pytest.raises(ValueError, match="squared gradients"):
+        model.partial_fit(1e11 * X, 1e11 * y)
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, z: (np.round(z) - y) ** 2,
+        lambda y, z: np.where(y * z > 0, 0.0, 1.0),
+        lambda y, z: abs(np.sign(z) - np.sign(y)),
+    ],
+    ids=["round", "where", "sign"],
+)
+def test_a_loss_without_a_slope_is_refused(loss, solver):
+    with pytest.raises(ValueError, match="has no slope"):
+        fitted("regression", loss=loss, solver=solver)
+
+
+def test_a_loss_may_have_steps_beside_its_slope():
+    model = fitted("regression", loss=lambda y, z: (z - y) ** 2 + (np.round(z) != np.round(y)))
+    assert model.score(*problem("regression")) > 0.5
