@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
 
+from nbmlp.builtins.losses.statistics import one_hot_rows
 from nbmlp.estimators import class_weights, labels, parameters, shortcuts
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
@@ -210,7 +211,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if network["task"] != "multiclass":
             return super()._summarize(network, data)
         n_classes = len(self.classes_)
-        return np.eye(n_classes), class_weights.class_totals(data, n_classes)
+        return one_hot_rows(n_classes), class_weights.class_totals(data, n_classes)
 
     def predict(self, X: Any) -> Any:
         """Predict the most probable class, or each label whose probability is above one half.

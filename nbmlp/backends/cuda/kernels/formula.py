@@ -209,7 +209,10 @@ def build_dispatch(dialect: Dialect, with_head: bool) -> Function:
     lines = [f"def formula(number, {_PARAMETERS}):"]
     for number, formula in enumerate(dialect.recipe.formulas):
         if any(instruction.op == "head" for instruction in formula.instructions) == with_head:
-            names |= {f"scalar{int(k, 16)}": dialect.jit(f) for k, f in scalars_in(formula).items()}
+            for key, scalar in scalars_in(formula).items():
+                from nbmlp.backends.rebuilding import rebuilt  # which imports Numba
+
+                names[f"scalar{int(key, 16)}"] = dialect.jit(rebuilt(scalar))
             names[f"formula{number}"] = _define(dialect, source(formula), names)
             lines += [
                 f"    if number == {number}:",
