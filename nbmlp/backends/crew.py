@@ -58,7 +58,7 @@ CREW: ContextVar[Crew | None] = ContextVar("crew", default=None)
 
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
-    """Leave the crew for some work that the other fits are waiting for."""
+    """Leave the crew, for work that must neither wait for the other fits nor stop with them."""
     token = CREW.set(None)
     try:
         yield

@@ -5,6 +5,7 @@ difference without bound. So `fit` measures the statistics of the weights that i
 `partial_fit` never has all the rows: it keeps running statistics, and moves them with the weights.
 """
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.backends.crew import CREW
+from nbmlp.backends.crew import CREW, alone
 from nbmlp.backends.interface import Workspace
 from nbmlp.graph.calls import Plan
 from nbmlp.graph.nodes import Frozen, Graph, Node
@@ -112,8 +113,5 @@ class Measurer:
     def _run(self) -> None:
         # A crew that is stopping interrupts every run, but its fits still need their statistics.
         crew = CREW.get()
-        token = CREW.set(None if crew and crew.is_stopping else crew)
-        try:
+        with alone() if crew and crew.is_stopping else contextlib.nullcontext():
             self._routine.run(self._rows, self._per_step)
-        finally:
-            CREW.reset(token)

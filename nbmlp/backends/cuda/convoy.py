@@ -6,7 +6,6 @@ some models train while the host prepares the next epochs of others.
 """
 
 import contextlib
-import contextvars
 import threading
 import time
 from collections import Counter, defaultdict
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlp.backends.crew import Crew
+from nbmlp.backends.crew import CREW, Crew
 from nbmlp.backends.cuda.interface import Device, Stream
 from nbmlp.backends.cuda.memory import Table
 from nbmlp.backends.cuda.pool import Pool
@@ -53,7 +52,12 @@ class Order:
     send: Callable[[Stream], None]
     fetch: Callable[[Stream], None]
     thread: int = field(default_factory=threading.get_ident)
+    crew: Crew | None = field(default_factory=CREW.get)
     done: Future[None] = field(default_factory=Future)
+
+    @property
+    def wants_steps(self) -> bool:
+        return self.n_steps > 0 and not (self.crew and self.crew.is_stopping)
 
 
 class Convoy:
@@ -80,7 +84,7 @@ class Convoy:
             stack.callback(self._dismiss)
             for stream in streams:
                 arguments = stream.allocate(16 * self.n_teams)
-                threads.submit(contextvars.copy_context().run, self._dispatch, stream, arguments)
+                threads.submit(self._dispatch, stream, arguments)
             self.close = stack.pop_all().close
 
     def locate(self, table: Any) -> tuple[int, ...] | None:
@@ -152,8 +156,8 @@ class Convoy:
             with self._changed:
                 self._apart.subtract(order.thread for order in orders)
             for order in orders:
-                if failure:
-                    order.done.set_exception(failure)
+                if failure or order.n_steps:
+                    order.done.set_exception(failure or KeyboardInterrupt())
                 else:
                     order.done.set_result(None)
 
@@ -173,7 +177,7 @@ class Convoy:
         try:
             for order in orders:
                 order.send(stream)
-            while unfinished := [order for order in unfinished if order.n_steps]:
+            while unfinished := [order for order in unfinished if order.wants_steps]:
                 table = [(o.program, min(o.n_steps, o.throttle.choose())) for o in unfinished]
                 started = time.perf_counter()
                 stream.upload(arguments, np.array(table, np.int64))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from nbmlp.backends.cuda.records import Recipe
 from nbmlp.backends.interface import DeviceError, DeviceMemoryError
+from nbmlp.backends.interrupts import deferred_interrupt
 from nbmlp.graph.scalars import Scalar, scalars_in
 from nbmlp.graph.tracing import FormulaError
 
@@ -87,7 +88,8 @@ def reporting(problem: str) -> Iterator[None]:
 def importing() -> Iterator[None]:
     """Report a CUDA package that is missing, or that does not suit the others."""
     try:
-        yield
+        with deferred_interrupt():
+            yield
     except ModuleNotFoundError as error:
         raise DeviceError(
             f"device='cuda' needs packages that are not installed ({error}). Install nbmlp with "

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nbmlp import DeviceError, MLPRegressor, fit_many
+from nbmlp.backends.crew import CREW
 from nbmlp.backends.cuda import convoy, program, routines
 from nbmlp.backends.cuda.simulator import SimulatedDevice
 from nbmlp.backends.placement import Placement
@@ -66,6 +67,24 @@ def test_a_model_that_starts_late_starts_with_a_few_steps(simulator, monkeypatch
     monkeypatch.setattr(simulator, "launch", launch)
     fit_many(models(7), np.ones((400, 3)), np.ones(400))
     assert list(first_launches.values()) == [4] * 7
+
+
+def test_a_stopping_crew_keeps_its_steps_and_measures_their_statistics(simulator, monkeypatch):
+    def take_tally(routine):
+        CREW.get().is_stopping = True
+        return 1.0
+
+    monkeypatch.setenv("NBMLP_CUDA_RUNNER", "cooperative")
+    params = {"normalization": "batch", "max_iter": 1}
+    expected = models(1)[0].set_params(**params).fit(X, X[:, 0])
+    stopped = [models(1)[0].set_params(**params | {"max_iter": 9}) for _ in range(2)]
+    monkeypatch.setattr(routines.ConvoyRoutine, "take_tally", take_tally)
+    with pytest.raises(KeyboardInterrupt):
+        fit_many(stopped, X, X[:, 0])
+    for model in stopped:
+        assert_array_equal(
+            model.set_params(device="cpu").predict(X), expected.set_params(device="cpu").predict(X)
+        )
 
 
 def test_a_failed_shared_launch_is_raised_and_changes_no_model(simulator, monkeypatch):
