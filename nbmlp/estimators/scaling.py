@@ -10,6 +10,7 @@ from nbmlp.network.parts import Loss
 from nbmlp.sklearn_private import InvalidParameterError
 
 _ROUNDING = 16 * np.finfo(float).eps
+_FARTHEST_OFFSET = 1000  # scales from 0, where float32 resolves a ten-thousandth of one
 _ENOUGH_ROWS = 32  # to measure a standard deviation to about an eighth
 
 
@@ -18,6 +19,11 @@ class Scaling(NamedTuple):
 
     offset: NDArray[np.float64]
     scale: NDArray[np.float64]
+
+    def result_type(self, dtype: Any) -> np.dtype[Any]:
+        """Keep `dtype` for values in y's units, unless the offset would swamp their variation."""
+        is_far = (abs(self.offset) > _FARTHEST_OFFSET * self.scale).any()
+        return np.dtype(np.float64 if is_far else dtype)
 
     def apply(self, y: NDArray[Any]) -> NDArray[np.float64]:
         return (y - self.offset) / self.scale

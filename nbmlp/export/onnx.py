@@ -45,7 +45,7 @@ def to_onnx(model: Any, *, dtype: Any = "auto") -> "ModelProto":
     results = write_outputs(model, write)
     if network["task"] == "regression" and network["n_targets"] == 1:
         results = [write("Squeeze", *results, write.integers(1))]
-        outputs = {"prediction": Output(dtype, ())}
+        outputs = {"prediction": outputs["prediction"]._replace(shape=())}
     for name, result in zip(outputs, results, strict=True):
         write("Identity", result, output=name)
     proto = onnx.helper.make_model(

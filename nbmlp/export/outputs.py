@@ -52,7 +52,8 @@ def describe_outputs(model: Any, dtype: Any) -> dict[str, Output]:
     network = fitted_network(model)
     columns = (network["n_targets"],)
     if network["task"] == "regression":
-        return {"prediction": Output(dtype, columns)}
+        scaling = model._scaling()
+        return {"prediction": Output(scaling.result_type(dtype) if scaling else dtype, columns)}
     shape = columns if network["task"] == "multilabel" else ()
     return {
         "label": Output(labels_of(model).dtype, shape),
@@ -86,8 +87,9 @@ def _in_units_of_y(model: Any, write: Writer, prediction: str) -> str:
     scaling = model._scaling()
     if scaling is None:
         return prediction
-    scaled = write("Mul", prediction, write.floats(scaling.scale))
-    return write("Add", scaled, write.floats(scaling.offset))
+    dtype = scaling.result_type(write.dtype)
+    scaled = write.cast(write("Mul", prediction, write.floats(scaling.scale)), dtype)
+    return write("Add", scaled, write.constant(scaling.offset.astype(dtype)))
 
 
 def _binary(labels: NDArray[Any], write: Writer, decisions: str, p: str) -> list[str]:

@@ -128,11 +128,12 @@ def _unfitted(model: Any, activation: str | None, loss: str) -> Any:
 def _weights(model: Any, link: str | None) -> dict[str, Any]:
     """Copy the weights, with the features' scales and `scale_target` folded in."""
     state = model._state
-    values = weights.from_attributes(vars(model), state["network"], np.dtype(state["dtype"]))
+    scaling = None if is_classifier(model) else model._scaling()
+    dtype = scaling.result_type(state["dtype"]) if scaling else np.dtype(state["dtype"])
+    values = weights.from_attributes(vars(model), state["network"], dtype)
     attributes = copy.deepcopy(weights.to_attributes(values))
     coefs, intercepts = attributes["coefs_"], attributes["intercepts_"]
     coefs[0] *= values.get(INPUT_SCALE, np.ones(1)).reshape(-1, 1)
-    scaling = None if is_classifier(model) else model._scaling()
     if scaling and link == "identity":
         coefs[-1] *= scaling.scale
         intercepts[-1][:] = scaling.undo(intercepts[-1])

@@ -62,6 +62,17 @@ def test_architectures(params):
     check(model, run(nbmlp.to_onnx(model), X), X)
 
 
+@pytest.mark.parametrize(("offset", "dtype"), [(1.7e9, np.float64), (5.0, np.float32)])
+def test_exported_targets_far_from_zero_keep_their_precision(offset, dtype):
+    single = X.astype(np.float32)
+    model = make("single", scale_target=True).fit(single, TARGETS["single"] + offset)
+    with pytest.warns(UserWarning, match="scale_target"):
+        theirs = nbmlp.to_sklearn(model)
+    for prediction in run(nbmlp.to_onnx(model), single)[0], theirs.predict(single):
+        assert prediction.dtype == dtype
+        np.testing.assert_allclose(prediction, model.predict(single), rtol=0, atol=1e-4)
+
+
 def test_a_single_class():
     model = make("binary").fit(X, np.full(len(X), 4))
     check(model, run(nbmlp.to_onnx(model), X), X)
