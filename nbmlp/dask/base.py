@@ -10,7 +10,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.dask import lazy
+from nbmlp.dask import alignment, lazy
 from nbmlp.dask.cluster import Cluster, connect
 from nbmlp.dask.preparation import Preparation
 from nbmlp.dask.upkeep import upkeep
@@ -69,7 +69,9 @@ class BaseDaskMLP(BaseMLP, abc.ABC):
         -------
         float
         """
+        X, y, sample_weight = alignment.settle(X, y, sample_weight)
         if not dask.is_dask_collection(X):
+            y, sample_weight = (dask.compute(v, traverse=False)[0] for v in (y, sample_weight))
             return float(super().score(X, y, sample_weight))
         return lazy.score(self, X, y, sample_weight)
 

@@ -11,7 +11,7 @@ from sklearn.base import is_regressor
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nbmlp.dask import partitions
+from nbmlp.dask import alignment, partitions
 from nbmlp.dask.cluster import Parcel
 from nbmlp.dask.partitions import Partition
 from nbmlp.training.residuals import Residuals, pooled
@@ -68,7 +68,7 @@ def score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
     """Compute the accuracy or R² of all the partitions."""
     X = partitions.as_collection(X)
     model = _shipped(estimator, X)
-    tasks = [dask.delayed(_score)(model, each) for each in partitions.line_up(X, y, sample_weight)]
+    tasks = [dask.delayed(_score)(model, each) for each in alignment.line_up(X, y, sample_weight)]
     if not (pieces := [piece for piece in dask.compute(*tasks) if piece]):
         raise ValueError("No row has a weight above zero.")
     return pooled(*zip(*pieces, strict=True))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import validate_data
 
 from nbmlp.backends.placement import Placement
-from nbmlp.dask import partitions
+from nbmlp.dask import alignment, partitions
 from nbmlp.dask.cluster import Cluster, Parcel
 from nbmlp.dask.partitions import Partition
 from nbmlp.dask.shards import Layout
@@ -47,10 +47,11 @@ class _Digest(NamedTuple):
 
 def survey(cluster: Cluster, estimator: Any, given: Given, dtype: Any, reset: bool) -> Survey:
     """Check every partition, and sum them up. `dtype` may be None, to follow X."""
-    X, y, sample_weight = given
+    X, y, sample_weight = alignment.settle(*given)
     X = partitions.as_collection(X)
     validate_data(estimator, partitions.header(X), reset=reset, skip_check_array=True)
-    lined_up, model = partitions.line_up(X, y, sample_weight), cluster.share(estimator._for_tasks())
+    lined_up = alignment.line_up(X, y, sample_weight)
+    model = cluster.share(estimator._for_tasks())
     tasks = [dask.delayed(_digest)(partition, model, dtype) for partition in lined_up]
     digests = cluster.client.gather(cluster.keep(cluster.client.compute(tasks)))
     if not (present := [digest for digest in digests if digest]):
