@@ -58,7 +58,10 @@ class Cluster:
                 "The cluster has no workers. Call client.wait_for_workers(n) or, if they start on "
                 "demand, set n_replicas."
             )
-        self.replicas_per_worker = -(-self.n_replicas // (len(self._workers) or self.n_replicas))
+
+    @property
+    def replicas_per_worker(self) -> int:
+        return -(-self.n_replicas // (len(self._workers) or self.n_replicas))
 
     def replace_lost_workers(self) -> None:
         """Give their replicas to those that have the fewest, such as any that have just started."""

@@ -41,7 +41,8 @@ class DaskMLPClassifier(BaseDaskMLP, MLPClassifier):
     Parameters
     ----------
     n_replicas : int, default=None
-        The copies that train at once and are averaged. None is the workers that `fit` finds.
+        The copies that train at once and are averaged. None is the workers that `fit` finds, but
+        no more than leave each 32 batches of rows.
     **params
         Those of `MLPClassifier`. One that cannot be distributed is refused by name.
     """
@@ -72,7 +73,8 @@ class DaskMLPRegressor(BaseDaskMLP, MLPRegressor):
     Parameters
     ----------
     n_replicas : int, default=None
-        The copies that train at once and are averaged. None is the workers that `fit` finds.
+        The copies that train at once and are averaged. None is the workers that `fit` finds, but
+        no more than leave each 32 batches of rows.
     **params
         Those of `MLPRegressor`. One that cannot be distributed is refused by name.
     """

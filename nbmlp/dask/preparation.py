@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from nbmlp.dask import reading, shards
+from nbmlp.dask.acceleration import Acceleration, replicas_fed
 from nbmlp.dask.cluster import PLUGIN_ADVICE, Cluster, Parcel
 from nbmlp.dask.reading import Encoder, Survey
 from nbmlp.dask.replicas import Setup
 from nbmlp.dask.shards import Layout, Shard
-from nbmlp.dask.trainer import ClusterTrainer, rate_boost
+from nbmlp.dask.trainer import ClusterTrainer
 from nbmlp.estimators import parameters, weights
 from nbmlp.estimators.base import Given
 from nbmlp.estimators.design import read_source
@@ -67,6 +68,9 @@ class Preparation:
         survey = reading.survey(cluster, estimator, given, dtype, reset=previous is None)
         encoder, values, progress = self._design(survey)
         network, dtype, seed = encoder.network, survey.dtype, progress["seed"]
+        if estimator.n_replicas is None:
+            n_rows = sum(length for _, length in survey.partitions)
+            cluster.n_replicas = min(cluster.n_replicas, replicas_fed(n_rows, options))
 
         splits = options.early_stopping and held_out is None
         cuts = (0.0, *[options.validation_fraction] * splits, 1.0)
@@ -90,7 +94,7 @@ class Preparation:
             n_sharing=cluster.replicas_per_worker,
             first_epoch=progress["n_epochs"],
             n_turns=len(training) // cluster.n_replicas,
-            boost=rate_boost(options.solver, cluster.n_replicas),
+            acceleration=Acceleration.of(training, options),
         )
         values = {name: w.astype(dtype) for name, w in without_absent(values, network).items()}
         held = validation[0] if validation else []

@@ -1,12 +1,14 @@
 """What a replica does in a round, and how the replicas' results are averaged."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp.backends.cpu.threads import worker_threads
+from nbmlp.dask.acceleration import Acceleration
 from nbmlp.dask.cluster import Parcel
 from nbmlp.graph.random import COUNTER_LIMIT
 from nbmlp.network.description import Network
@@ -28,8 +30,6 @@ class Setup(NamedTuple):
         The replicas that divide a worker's threads.
     first_epoch, n_turns : int
         The epochs before this fit, and each replica's shards.
-    boost : float
-        The factor for the replicas' learning rate.
     """
 
     network: Network
@@ -38,7 +38,7 @@ class Setup(NamedTuple):
     n_sharing: int
     first_epoch: int
     n_turns: int
-    boost: float
+    acceleration: Acceleration
 
     def on_worker(self) -> Options:
         """Make ready to run the network, on this task's share of the worker's threads."""
@@ -57,6 +57,7 @@ class Outcome(NamedTuple):
     weight: float
     n_rows: int
     total_loss: float
+    losses: tuple[float, ...] = ()  # of each shard
 
 
 def train(
@@ -67,7 +68,7 @@ def train(
     weight: float,
     place: tuple[int, int],
 ) -> Outcome:
-    """Take a pass over one shard, whose `place` is its replica and its turn.
+    """Train on one shard, whose `place` is its replica and its turn.
 
     It carries on from the round's `start`, or from the replica's shards `before` it in the round.
     The result depends on the arguments alone, so Dask may run this again on any worker.
@@ -87,6 +88,7 @@ def train(
         before.weight + weight,
         before.n_rows + len(data.y),
         before.total_loss + len(data.y) * trainer.losses[0],
+        (*before.losses, trainer.losses[0]),
     )
 
 
@@ -106,28 +108,40 @@ def average(*outcomes: Outcome) -> Outcome:
         total,
         sum(outcome.n_rows for outcome in outcomes),
         sum(outcome.total_loss for outcome in outcomes),
+        tuple(loss for outcome in outcomes for loss in outcome.losses),
     )
 
 
 class _Replica(StochasticTrainer):
-    """One pass, as a part of the whole fit's epoch. The client judges the result."""
+    """The passes over one shard, as a part of the whole fit's epoch. The client judges the result.
+
+    Only the first pass's loss is reported, since later ones have begun to memorise the shard.
+    """
 
     def __init__(
         self, setup: Setup, weights: Parameters, progress: Progress, data: Data, turn: int
     ) -> None:
-        options = dataclasses.replace(setup.on_worker(), early_stopping=False)
+        beta_1 = setup.acceleration.beta_1
+        options = dataclasses.replace(setup.on_worker(), early_stopping=False, beta_1=beta_1)
         super().__init__(setup.network, weights, progress, data, options, Validation())
         self._setup, self._turn = setup, turn
 
     def _choose_batch_size(self) -> int:
-        return min(self.options.rows_per_batch, self.n_rows)
+        """Make the batches even: in a short pass, a last batch of a few rows is mostly noise."""
+        n_batches = math.ceil(self.n_rows / self.options.rows_per_batch)
+        return math.ceil(self.n_rows / n_batches)
 
     def _rates(self, fractions: NDArray[np.float64]) -> NDArray[np.float64]:
         self._first_epoch = self._setup.first_epoch
-        return self._setup.boost * super()._rates((self._turn + fractions) / self._setup.n_turns)
+        acceleration = self._setup.acceleration
+        turns = self._turn + (len(self.losses) + fractions) / acceleration.n_passes
+        return acceleration.boost * super()._rates(turns / self._setup.n_turns)
 
     def _train(self) -> None:
-        self.losses.append(self._run_epoch(is_last=True))
+        n_samples_seen = self.progress["n_samples_seen"]
+        for _ in range(self._setup.acceleration.n_passes):
+            self.losses.append(self._run_epoch(is_last=True))
+            self.progress["n_samples_seen"] = n_samples_seen  # which sets the rate of "invscaling"
 
     def _check_result(self) -> None:
         """Leave a divergence to the client, where early stopping may have a better epoch."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbmlp.dask import replicas
+from nbmlp.dask.acceleration import Momentum
 from nbmlp.dask.cluster import Cluster
 from nbmlp.dask.replicas import Outcome, Setup
 from nbmlp.dask.scoring import ClusterValidator
@@ -16,18 +17,6 @@ from nbmlp.training.epochs import EpochTrainer
 from nbmlp.training.options import Progress
 from nbmlp.training.schedules import restart_if_rate_changed
 from nbmlp.training.validation import Scoring
-
-_MOST_BOOST = 2.0
-
-
-def rate_boost(solver: str, n_replicas: int) -> float:
-    """Choose the factor for the replicas' learning rate.
-
-    Each sees only its share of the rows, so their average moves `n_replicas` times too slowly.
-    Nesterov's momentum makes up for that, but takes as many rounds to build up. Averaging also
-    lowers the noise, so Adam, whose steps are bounded, can make up for a part at once.
-    """
-    return min(math.sqrt(n_replicas), _MOST_BOOST) if solver == "adam" else 1.0
 
 
 class ClusterTrainer(EpochTrainer):
@@ -53,7 +42,8 @@ class ClusterTrainer(EpochTrainer):
     ) -> None:
         super().__init__(setup.network, parameters, progress, setup.options, bool(held_out))
         self._cluster, self._rounds = cluster, _in_rounds(shards, setup)
-        self._setup, self._boost = cluster.share(setup), setup.boost
+        self._setup = cluster.share(setup)
+        self._momentum = Momentum(setup.acceleration.memory)
         if held_out:
             self._validator = ClusterValidator(cluster, self._setup, held_out, scoring)
         self._state = parameters, progress["moments"], progress["n_steps"]
@@ -86,8 +76,8 @@ class ClusterTrainer(EpochTrainer):
             arguments = self._setup, start, latest.get(replica), data, weight, (replica, turn)
             latest[replica] = cluster.submit(replicas.train, *arguments, replica=replica)
         outcome = cluster.reduce(replicas.average, [latest[r] for r in sorted(latest)])
-        momentum = max(0.0, 1 - self._boost / len(latest))
         with np.errstate(over="ignore", invalid="ignore"):
+            momentum = self._momentum.after(outcome.total_loss / outcome.n_rows, outcome.losses)
             ahead = {k: w + momentum * (w - previous[k]) for k, w in outcome.weights.items()}
         self._ahead, self._state = ahead, (outcome.weights, outcome.moments, outcome.n_steps)
         self.progress["n_steps"] = outcome.n_steps

@@ -46,7 +46,7 @@ def test_neither_a_killed_worker_nor_the_kind_of_cluster_changes_the_model():
                 delay, pid = 0.01 * (model.n_iter_ - 1), pids.pop()
                 threading.Timer(delay, os.kill, (pid, signal.SIGKILL)).start()
 
-        assert_same_weights(classifier(max_iter=4).fit(*PARTS, callback=kill), alone)
+        assert_same_weights(classifier(n_replicas=2).fit(*PARTS, callback=kill), alone)
         assert not pids
 
 

@@ -35,7 +35,7 @@ X, Y = problem(n_samples=N_ROWS)
 CHUNKS = 250, 0, 50, 300
 
 
-def distributed(kind="multiclass", n_replicas=None, **params):
+def distributed(kind="multiclass", n_replicas=2, **params):
     estimator = DaskMLPClassifier if kind in CLASSIFICATION else DaskMLPRegressor
     local = make(kind, **{"max_iter": 3} | params)
     return estimator(n_replicas=n_replicas, **local.get_params(deep=False))
