@@ -1,5 +1,6 @@
 """Predicting and scoring, a partition at a time."""
 
+import functools
 import uuid
 from typing import Any
 
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nbmlp.dask import alignment, partitions
 from nbmlp.dask.cluster import Parcel
+from nbmlp.dask.columns import Predictions, Recipe
 from nbmlp.dask.partitions import Partition
 from nbmlp.training.residuals import Residuals, pooled
 
@@ -32,20 +34,19 @@ def predict(estimator: Any, method: str, X: Any, **options: Any) -> Any:
     examples = getattr(unnamed, method)(np.zeros((1, X.shape[1]), _float_type(X)), **options)
     is_pair = isinstance(examples, tuple)
     empties = [example[:0] for example in (examples if is_pair else [examples])]
-    results = [
-        dask.delayed(_predict)(model, method, options, number, block, empties)
-        for number, block in enumerate(partitions.blocks(X))
-    ]
-    arrays = tuple(
-        da.concatenate(
+    run = functools.partial(_predict, method, options, empties)
+    results = [dask.delayed(run)(model, *numbered) for numbered in enumerate(partitions.blocks(X))]
+    arrays = []
+    for i, empty in enumerate(empties):
+        array = da.concatenate(
             [
                 da.from_delayed(result[i], (n_rows, *empty.shape[1:]), meta=empty)
                 for result, n_rows in zip(results, partitions.lengths(X), strict=True)
             ]
         )
-        for i, empty in enumerate(empties)
-    )
-    return arrays if is_pair else arrays[0]
+        is_frame = partitions.is_frame(X)
+        arrays.append(Predictions.of(array, Recipe(X, model, run, i)) if is_frame else array)
+    return tuple(arrays) if is_pair else arrays[0]
 
 
 def _float_type(X: Any) -> type:
@@ -54,7 +55,7 @@ def _float_type(X: Any) -> type:
 
 
 def _predict(
-    model: Parcel[Any], method: str, options: dict[str, Any], number: int, X: Any, empties: Any
+    method: str, options: dict[str, Any], empties: Any, model: Parcel[Any], number: int, X: Any
 ) -> list[NDArray[Any]]:
     if not X.shape[0]:
         return empties

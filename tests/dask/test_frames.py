@@ -1,12 +1,13 @@
-"""Rows of frames and series are matched by their indexes."""
+"""Rows of frames and series are matched by their indexes, and predictions go back to their rows."""
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 
-from nbmlp.dask import DaskMLPRegressor
+from nbmlp.dask import DaskMLPClassifier, DaskMLPRegressor
 from tests.estimators.cases import assert_same_weights, few_epochs, problem, some_weights
 
 pytestmark = [few_epochs, pytest.mark.usefixtures("client")]
@@ -107,3 +108,58 @@ def test_indexes_that_cannot_be_matched_are_refused(model, message):
     for method in regressor().fit, model.score:
         with pytest.raises(ValueError, match=f"X and y do not line up: .*{message}"):
             method(*REFUSED[message]())
+
+
+def merged(table):
+    others = pd.DataFrame({"key": range(5), "other": range(5)})
+    return table.merge(lazy(others, 2), on="key", broadcast=False)
+
+
+FRAMES = {
+    "plain": lambda table: table,
+    "repartitioned": lambda table: table.repartition(npartitions=2),
+    "sorted": lambda table: table.sort_values("x0"),
+    "repeated labels": lambda table: table.set_index("key"),
+    "shuffled": lambda table: table.shuffle("key", ignore_index=True),
+    "merged": merged,
+    "empty partitions": lambda table: table[table["row"] < 25].repartition(npartitions=3),
+}
+
+
+@pytest.mark.parametrize("case", FRAMES)
+def test_predictions_are_assigned_to_their_own_rows(model, case):
+    table = FRAMES[case](lazy(X.assign(row=LABELS, key=LABELS % 5), 6))
+    predictions = model.predict(table[list(X)])
+    assert isinstance(predictions, da.Array)
+    table = table.assign(p=predictions)
+    for view in table, table[["row", "p"]], table[table["row"] > 9][["row", "p"]]:
+        result = view.compute()
+        assert len(result)
+        assert_allclose(result["p"], model.predict(X.loc[result["row"]]))
+
+
+def test_labels_probabilities_and_spreads_are_assigned_to_a_frame_from_files(tmp_path):
+    lazy(X.assign(key=LABELS % 5), 6).to_parquet(tmp_path)
+    classifier = DaskMLPClassifier(max_iter=2).fit(X, np.where(Y > 0, "yes", "no"))
+    gaussian = regressor().set_params(loss="gaussian").fit(X, Y)
+    for table in dd.read_parquet(tmp_path), merged(dd.read_parquet(tmp_path)):
+        features = table[list(X)] / 2
+        table["label"] = classifier.predict(features)
+        table["chance"] = classifier.predict_proba(features)[:, 1]
+        table["std"] = gaussian.predict(features, return_std=True)[1]
+        result = table.compute()
+        features = result[list(X)] / 2
+        assert_array_equal(result["label"], classifier.predict(features))
+        assert_allclose(result["chance"], classifier.predict_proba(features)[:, 1])
+        assert_allclose(result["std"], gaussian.predict(features, return_std=True)[1])
+
+
+def test_predictions_from_a_frame_still_behave_as_an_array(model):
+    table, expected = lazy(X), model.predict(X.sort_index())
+    predictions = model.predict(table).compute_chunk_sizes()
+    assert_allclose(da.ones(N_ROWS) - predictions, 1 - expected)
+    assert_allclose(X.assign(p=predictions)["p"], expected)
+    with pytest.raises(ValueError, match="partitions do not match"):
+        lazy(X, 2).assign(p=predictions)
+    predictions[predictions < 0] = 0
+    assert_allclose(table.assign(p=predictions).compute()["p"], expected.clip(0))
