@@ -1,6 +1,7 @@
 """The Dask estimators on a local cluster. Run ``python -m benchmarks.cluster --help``."""
 
 import argparse
+import itertools
 import logging
 import os
 import statistics
@@ -17,6 +18,9 @@ import psutil
 from distributed import Client, wait
 from scipy.optimize import nnls
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
 
 from benchmarks.shapes import SHAPES
 from nbmlp import MLPClassifier
@@ -26,6 +30,7 @@ from nbmlp.dask import DaskMLPClassifier
 
 _N_ROWS, _N_PARTITIONS, _EPOCHS, _REPEATS = 400_000, 16, 10, 3
 _PROJECTED = 2, 8, 32, 100
+_REPLICAS = 8, 32, 128
 
 
 def _cluster(n_workers: int, **options: Any) -> Client:
@@ -96,20 +101,22 @@ def incremental(arguments: argparse.Namespace) -> list[list[str]]:
     return rows
 
 
+def _split(path: Path) -> Any:
+    """Read and scale a table, and return X, X_test, y and y_test."""
+    import pandas as pd
+
+    labels = (table := pd.read_csv(path)).pop("target").to_numpy()
+    features = scale(pd.get_dummies(table).astype(float)).astype(np.float32)
+    return train_test_split(features, labels, random_state=0)
+
+
 def accuracy(arguments: argparse.Namespace) -> list[list[str]]:
     """Test log-loss over that of the local estimator, after 40 epochs each."""
-    import pandas as pd
-    from sklearn.metrics import log_loss
-    from sklearn.model_selection import train_test_split
-    from sklearn.preprocessing import scale
-
     rows = [["", "local log-loss", "2 replicas", "8 replicas"]]
     params: dict[str, Any] = {"max_iter": 40, "n_iter_no_change": 40, "random_state": 0}
     with _cluster(2):
         for path in arguments.tables:
-            labels = (table := pd.read_csv(path)).pop("target").to_numpy()
-            features = scale(pd.get_dummies(table).astype(float)).astype(np.float32)
-            X, X_test, y, y_test = train_test_split(features, labels, random_state=0)
+            X, X_test, y, y_test = _split(path)
             local = log_loss(y_test, MLPClassifier(**params).fit(X, y).predict_proba(X_test))
             for name, order in ("shuffled", np.arange(len(y))), ("sorted", np.argsort(y)):
                 size = -(-len(y) // _N_PARTITIONS)
@@ -117,6 +124,20 @@ def accuracy(arguments: argparse.Namespace) -> list[list[str]]:
                 models = [DaskMLPClassifier(n_replicas=n, **params).fit(*given) for n in (2, 8)]
                 ratios = [log_loss(y_test, m.predict_proba(X_test)) / local for m in models]
                 rows.append([f"{path.name}, {name}", *(f"{x:.3f}" for x in (local, *ratios))])
+    return rows
+
+
+def replicas(arguments: argparse.Namespace) -> list[list[str]]:
+    """Test accuracy with default settings, for many replicas."""
+    rows = [["", "local", *(f"{n} replicas" for n in _REPLICAS)]]
+    with _cluster(2):
+        for path, solver in itertools.product(arguments.tables, ("adam", "sgd")):
+            X, X_test, y, y_test = _split(path)
+            params: dict[str, Any] = {"solver": solver, "random_state": 0}
+            models = [MLPClassifier(**params)]
+            models += [DaskMLPClassifier(n_replicas=n, **params) for n in _REPLICAS]
+            scores = [model.fit(X, y).score(X_test, y_test) for model in models]
+            rows.append([f"{path.name}, {solver}", *(f"{x:.3f}" for x in scores)])
     return rows
 
 
@@ -156,7 +177,8 @@ def cost(arguments: argparse.Namespace) -> list[list[str]]:
     return rows
 
 
-MEASURES = {measure.__name__: measure for measure in (scaling, incremental, accuracy, memory, cost)}
+MEASURES = {f.__name__: f for f in (scaling, incremental, accuracy, replicas, memory, cost)}
+_NEED_TABLES = "accuracy", "replicas"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -173,7 +195,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "Sending large graph")
     for name in BLAS_OVERRIDES:  # the workers start afresh
         os.environ.pop(name, None)
-    for name in (name for name in arguments.only if name != "accuracy" or arguments.tables):
+    for name in (name for name in arguments.only if name not in _NEED_TABLES or arguments.tables):
         print(f"\n{MEASURES[name].__doc__}", flush=True)
         print(format_table(MEASURES[name](arguments)), flush=True)
     return 0
