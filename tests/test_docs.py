@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import nbmlp
+from tests.versions import is_installed
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,6 +19,8 @@ EXAMPLES = {page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S
 def test_a_pages_examples_run_in_order(page, capsys):
     namespace = {"__name__": "example"}
     for block in EXAMPLES[page]:
+        if not all(map(is_installed, re.findall(r"^# Needs (\S+)$", block, re.M))):
+            continue
         exec(compile(block, page, "exec"), namespace)
         claimed = re.findall(r"^ *print\(.*\)  # (.*)$", block, re.M)
         assert capsys.readouterr().out.splitlines() == claimed

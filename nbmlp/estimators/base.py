@@ -193,7 +193,8 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator, abc.ABC):
         self._validate_params()
         inherited = dict(vars(self)) if incremental or vars(self)["warm_start"] else {}
         history, given, trainer = History(inherited), (X, y, sample_weight), None
-        watching = watchers_of(self, functools.partial(self._snapshot, history), callback, given)
+        snapshot = functools.partial(self._snapshot, history)
+        watching = watchers_of(self, snapshot, callback, given, held_out)
         with (
             contextlib.nullcontext(()) if incremental else watching as watchers,
             announcing_compilation(bool(self.verbose or self.progress)),

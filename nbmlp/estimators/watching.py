@@ -81,8 +81,9 @@ def watchers_of(
     snapshot: Snapshot,
     callback: Callable[[Any], object] | None,
     data: tuple[Any, Any, Any],
+    held_out: tuple[Any, Any, Any] | None,
 ) -> Iterator[list[Watcher]]:
-    """Set up the watchers of one call of `fit` on `data`, which is X, y and the sample weights."""
+    """Set up the watchers of one call of `fit`. `data` and `held_out` are X, y and weights."""
     with contextlib.ExitStack() as cleanup:
         watchers: list[Watcher] = []
         if estimator.max_time is not None:
@@ -94,7 +95,17 @@ def watchers_of(
         tasks = None
         if CallbackTasks.are_wanted(estimator):
             X, y, weights = data
-            tasks = CallbackTasks(estimator, int(estimator.max_iter), take(X, None), y, weights)
+            X_val, y_val, weights_val = held_out or (None, None, None)
+            tasks = CallbackTasks(
+                estimator,
+                int(estimator.max_iter),
+                take(X, None),
+                y,
+                sample_weight=weights,
+                X_val=take(X_val, None),
+                y_val=y_val,
+                sample_weight_val=weights_val,
+            )
             watchers.append(ScikitLearnCallbacks(tasks, snapshot))
         yield watchers
         if tasks:

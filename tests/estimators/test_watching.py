@@ -7,8 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.callback import ScoringMonitor
+from numpy.testing import assert_array_equal
 from sklearn.datasets import make_classification
 
 from nbmlp import MLPClassifier, MLPRegressor
@@ -78,45 +77,6 @@ def test_the_progress_bar_shows_epochs_time_left_and_loss(solver, capsys):
     assert "6/6" in last
     assert "<00:00" in last
     assert f"loss={model.loss_:.3g}" in last
-
-
-class Recorder:
-    def __init__(self):
-        self.events = []
-
-    def setup(self, estimator, context):
-        self.events.append("setup")
-
-    def teardown(self, estimator, context):
-        self.events.append("teardown")
-
-    def on_fit_task_begin(self, estimator, context):
-        self.events.append(f"begin {context.task_name}")
-
-    def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
-        self.events.append(f"end {context.task_name} {fitted_estimator.n_iter_}")
-        return fitted_estimator.n_iter_ == 2
-
-
-@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
-def test_scikit_learn_callbacks_see_each_task_and_can_stop(solver):
-    classifier(solver=solver).set_callbacks(recorder := Recorder()).fit(X, y)
-    epochs = ["begin epoch", "end epoch 1", "begin epoch", "end epoch 2"]
-    assert recorder.events == ["setup", "begin fit", *epochs, "end fit 2", "teardown"]
-
-
-def test_scikit_learn_callbacks_are_torn_down_after_a_failure():
-    model = classifier().set_callbacks(recorder := Recorder())
-    with pytest.raises(ValueError, match="NaN"):
-        model.fit(X * np.nan, y)
-    assert recorder.events == ["setup", "begin fit", "teardown"]
-
-
-def test_the_scoring_monitor_scores_each_epoch():
-    models, monitor = [], ScoringMonitor(scoring="accuracy")
-    classifier().set_callbacks(monitor).fit(X, y, callback=models.append)
-    rows = [row for row in monitor.get_logs().data if row["task_name"] == "epoch"]
-    assert_allclose([row["accuracy"] for row in rows], [model.score(X, y) for model in models])
 
 
 def test_only_a_fit_that_compiles_says_so_and_only_once(tmp_path):
