@@ -12,6 +12,7 @@ from nbmlp.export.optional import require
 from nbmlp.export.outputs import describe_outputs, fitted_network, write_outputs
 from nbmlp.export.writer import Writer, element_type
 
+_skl2onnx = require("skl2onnx")
 _types = require("skl2onnx.common.data_types")
 _TENSOR_TYPES = {
     np.dtype(np.float32): _types.FloatTensorType,
@@ -75,6 +76,6 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         )
 
 
-_register = require("skl2onnx").update_registered_converter
+_register = _skl2onnx.update_registered_converter
 _register(MLPClassifier, "NbmlpClassifier", _declare_outputs, _convert, options=_CLASSIFIER_OPTIONS)
 _register(MLPRegressor, "NbmlpRegressor", _declare_outputs, _convert)

@@ -1,12 +1,12 @@
 """Exported estimators and pipelines predict in ONNX Runtime as they do here."""
 
+import importlib
 import json
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-import skl2onnx
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import nbmlp
-import nbmlp.export.skl2onnx
 from tests.export.running import TARGETS, X, run
+from tests.versions import is_installed, needs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -101,9 +101,25 @@ def test_importing_nbmlp_imports_no_onnx(python):
     assert python("-c", code) == "set()\n"
 
 
+@needs("scikit-learn>=1.10")
+@needs("skl2onnx<1.21")
+def test_a_scikit_learn_too_new_for_skl2onnx_is_named():
+    message = r"skl2onnx.* beside scikit-learn 1\.\d+.*PassiveAggressive.*nbmlp\[onnx\]"
+    with pytest.raises(ImportError, match=message):
+        importlib.import_module("nbmlp.export.skl2onnx")
+
+
+@pytest.fixture
+def skl2onnx():
+    if is_installed("scikit-learn>=1.10") and is_installed("skl2onnx<1.21"):
+        pytest.skip("skl2onnx 1.20 needs scikit-learn<1.10")
+    importlib.import_module("nbmlp.export.skl2onnx")
+    return importlib.import_module("skl2onnx")
+
+
 @pytest.mark.parametrize(("dtype", "opset"), [("float32", None), ("float64", 15)])
 @pytest.mark.parametrize("target", TARGETS)
-def test_pipelines(target, dtype, opset):
+def test_pipelines(skl2onnx, target, dtype, opset):
     model, rows = make(target), X.astype(dtype)
     pipeline = make_pipeline(StandardScaler(), model).fit(X, TARGETS[target])
     options = {id(model): {"zipmap": False}} if is_classifier(model) else None
@@ -112,19 +128,19 @@ def test_pipelines(target, dtype, opset):
 
 
 @pytest.mark.parametrize("target", ["binary", "multiclass", "multilabel"])
-def test_zipmap_is_the_default(target):
+def test_zipmap_is_the_default(skl2onnx, target):
     model, rows = make(target).fit(X, TARGETS[target]), X.astype("float32")
     labels, maps = run(skl2onnx.to_onnx(model, rows), rows)
     check(model, [labels, [[row[label] for label in model.classes_] for row in maps]], X)
 
 
-def test_nocl_gives_class_numbers():
+def test_nocl_gives_class_numbers(skl2onnx):
     model, rows = make("binary").fit(X, TARGETS["binary"]), X.astype("float32")
     labels, _ = run(skl2onnx.to_onnx(model, rows, options={"nocl": True}), rows)
     assert_array_equal(model.classes_[labels], model.predict(X))
 
 
-def test_a_data_frame_of_numbers_and_text():
+def test_a_data_frame_of_numbers_and_text(skl2onnx):
     frame = pd.DataFrame({"age": X[:, 0].astype("float32"), "kind": TARGETS["binary"]})
     frame = frame.astype({"kind": object})
     columns = make_column_transformer((StandardScaler(), ["age"]), (OneHotEncoder(), ["kind"]))
@@ -133,12 +149,12 @@ def test_a_data_frame_of_numbers_and_text():
     check(pipeline, run(proto, {name: frame[[name]].to_numpy() for name in frame}), frame)
 
 
-def test_a_calibrated_classifier():
+def test_a_calibrated_classifier(skl2onnx):
     model = CalibratedClassifierCV(make("multiclass"), cv=2).fit(X, TARGETS["multiclass"])
     rows = X.astype("float32")
     check(model, run(skl2onnx.to_onnx(model, rows, options={"zipmap": False}), rows), X)
 
 
-def test_skl2onnx_refuses_another_width():
+def test_skl2onnx_refuses_another_width(skl2onnx):
     with pytest.raises(ValueError, match="has 2 features, but the model needs 3"):
         skl2onnx.to_onnx(make("single").fit(X, TARGETS["single"]), X[:, :2])
