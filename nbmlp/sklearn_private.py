@@ -1,9 +1,11 @@
 """All use of scikit-learn's private or experimental parts: one place for an upgrade to look."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import sklearn
+from sklearn.model_selection import KFold
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import (
     Interval,
@@ -29,7 +31,8 @@ else:
         """Adds nothing: `set_callbacks` came with scikit-learn 1.9."""
 
     def with_callbacks(method: Any) -> Any:
-        return method
+        """Add a frame, as scikit-learn's decorator does, so that warnings point at the caller."""
+        return functools.wraps(method)(lambda *args, **kwargs: method(*args, **kwargs))
 
 
 __all__ = [
@@ -46,8 +49,16 @@ __all__ = [
     "check_y",
     "count_samples",
     "safe_indexing",
+    "target_encoder_folds",
     "with_callbacks",
 ]
+
+
+def target_encoder_folds(n_folds: int, random_state: int) -> dict[str, Any]:
+    """Give `TargetEncoder`'s parameters for shuffled folds, which are the same in every version."""
+    if VERSION >= (1, 9):
+        return {"cv": KFold(n_folds, shuffle=True, random_state=random_state)}
+    return {"cv": n_folds, "shuffle": True, "random_state": random_state}
 
 
 class CallbackTasks:

@@ -133,12 +133,10 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     sum, mean, var, std = _method(np.sum), _method(np.mean), _method(np.var), _method(np.std)
     max, min, argmax = _method(np.max), _method(np.min), _method(np.argmax)
-    clip, cumsum, dot, copy = (
-        _method(np.clip),
-        _method(np.cumsum),
-        _method(np.dot),
-        _method(np.copy),
-    )
+    cumsum, dot, copy = _method(np.cumsum), _method(np.dot), _method(np.copy)
+
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
+        return np.clip(self, min, max, **options)  # NumPy 2.0's function lacks these two names
 
     @property
     def shape(self) -> tuple[Any, ...]:

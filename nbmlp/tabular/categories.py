@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import KFold
 from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
 from nbmlp.estimators.scaling import measure
+from nbmlp.sklearn_private import target_encoder_folds
 from nbmlp.tabular.numbers import soft_clip
 
 _MOST_FLAGS = 33  # for a column, with the one that its other categories share
@@ -48,8 +48,8 @@ class CategoryEncoder(BaseEstimator):
         self.large_ = (counts >= _MOST_FLAGS) & (counts <= _IDENTIFIER * len(X))
         self.means_ = []
         for target in self._targets(y) if self.large_.any() else ():
-            folds = KFold(_N_FOLDS, shuffle=True, random_state=self.random_state)
-            encoder = TargetEncoder(target_type="continuous", smooth=_PRIOR_ROWS, cv=folds)
+            folds = target_encoder_folds(_N_FOLDS, self.random_state)
+            encoder = TargetEncoder(target_type="continuous", smooth=_PRIOR_ROWS, **folds)
             self.means_.append(encoder)
             features.append(soft_clip(encoder.fit_transform(codes[:, self.large_], target)))
         return np.hstack(features, dtype=np.float32)

@@ -22,11 +22,19 @@ from tests.estimators.cases import (
     public_attributes,
     some_weights,
 )
+from tests.versions import is_installed
 
 pytestmark = few_epochs
 
 
+def skip_unless_scikit_learn_can_stop_early(kind):
+    if kind == "binary" and is_installed("scikit-learn<1.9"):
+        pytest.skip("scikit-learn's own early stopping fails on labels that are strings")
+
+
 def fit_both(kind, X=None, sample_weight=None, **params):
+    if params.get("early_stopping"):
+        skip_unless_scikit_learn_can_stop_early(kind)
     default_X, y = problem(kind)
     X = default_X if X is None else X
     return [make(kind, lib, **params).fit(X, y, sample_weight) for lib in (nbmlp, neural_network)]
@@ -169,6 +177,7 @@ def test_first_partial_fit(kind):
 
 
 def test_a_given_generator_ends_where_scikit_learn_leaves_it():
+    skip_unless_scikit_learn_can_stop_early("binary")
     draws = []
     for library, extra in (nbmlp, {"dropout": 0.2}), (neural_network, {}):
         generator = np.random.RandomState(3)

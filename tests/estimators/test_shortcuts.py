@@ -22,6 +22,7 @@ from tests.estimators.cases import (
     problem,
     public_attributes,
 )
+from tests.versions import is_installed
 
 pytestmark = few_epochs
 X, Y = problem()
@@ -253,6 +254,8 @@ def test_shortcuts_go_with_their_model():
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_frames_with_the_fitted_names_take_shortcuts_too(library, monkeypatch):
     module = pytest.importorskip(library)
+    if library == "polars" and is_installed("polars>=2") and is_installed("scikit-learn<1.9"):
+        pytest.skip("this scikit-learn cannot read the column names of Polars 2")
     frame, labels = module.DataFrame(dict(zip("abcdef", X.T, strict=True))), module.Series(Y)
     named, plain = make(), make()
     for _ in range(2):

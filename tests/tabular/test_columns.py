@@ -32,7 +32,7 @@ FORMS = {
     "objects with NA": lambda X: as_objects(X, pd.NA),
     "objects with NaN": lambda X: as_objects(X, np.nan),
     "nullable": lambda X: X.convert_dtypes(),
-    "arrow": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
+    "arrow": lambda X: X.copy().convert_dtypes(dtype_backend="pyarrow"),  # pandas 3.0 overwrites X
     "categorical": lambda X: X.astype(
         {"colour": pd.CategoricalDtype(["x", "red", "blue", "green"])}
     ),

@@ -81,7 +81,7 @@ class Lanes:
         return not isinstance(_element(self.type), ir.IntType)
 
     @property
-    def info(self) -> np.finfo[Any]:
+    def info(self) -> "np.finfo[Any]":  # NumPy before 2.2 cannot subscript it
         return np.finfo(np.float32 if _element(self.type) == ir.FloatType() else np.float64)
 
     def wrap(self, value: Any) -> "Lanes":
