@@ -19,6 +19,10 @@ from nbmlp.graph.scalars import find_scalar, scalars_in
 
 ENTRY = "nbmlp_kernel"  # the one symbol that a compiled kernel exports
 _ANY_TYPE = np.dtype(np.float32)  # for a kernel that handles no floats
+_MATHS = (
+    "acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 fmod lgamma log "
+    "log10 log1p log2 pow sin sinh tan tanh tgamma"
+)
 
 _lock = threading.RLock()
 _addresses: dict[tuple[str | Formula, np.dtype[Any]], int] = {}
@@ -26,6 +30,10 @@ _engines: list[Any] = []  # they own the loaded code
 
 if sys.platform == "win32":
     _give_way = ctypes.windll.kernel32.SwitchToThread
+    # Numba binds these to Python's C runtime. Without Numba, LLVM would take them from whichever
+    # library it met first, such as the older msvcrt.dll, which rounds differently.
+    for _name in (name + suffix for name in _MATHS.split() for suffix in ("", "f")):
+        llvm.add_symbol(_name, ctypes.cast(ctypes.cdll.ucrtbase[_name], ctypes.c_void_p).value)
 else:
     _give_way = ctypes.CDLL(None).sched_yield
     # A fork waits for a compilation, or the child would inherit this lock, Numba's and LLVM's,
