@@ -25,7 +25,7 @@ def fit(X, X_val, weights=None, **params):
 @pytest.mark.parametrize("name", ["wine", "breast_cancer", "digits", "diabetes"])
 def test_a_pipeline_that_passes_x_val_on_unscaled_is_refused(name, scaler):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    pipeline = make_pipeline(scaler(), MLPRegressor(max_iter=1))
+    pipeline = make_pipeline(scaler(), MLPRegressor(max_iter=1), transform_input=None)
     with pytest.raises(ValueError, match=r"X_val.*transform_input"):
         pipeline.fit(X[::2], y[::2], mlpregressor__X_val=X[1::2], mlpregressor__y_val=y[1::2])
 
