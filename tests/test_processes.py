@@ -218,7 +218,7 @@ def test_a_read_only_install_without_a_home_compiles_in_memory(cold_start, copy,
 
 def test_an_edit_to_nbmlp_retires_its_kernels(warm, copy):
     script = """
-        library.cached = lambda key, build: cache.cached(key, lambda: print("new") or sys.exit())
+        library.cached = lambda key, *_: cache.cached(key, lambda: print("new") or sys.exit())
         result()
         with open(os.path.dirname(library.__file__) + "/kernels/product.py", "a") as file:
             file.write("# edited")

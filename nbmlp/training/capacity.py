@@ -1,25 +1,31 @@
 """Refusing a network that cannot fit in memory, before the system ends the process for it."""
 
+import contextlib
 import functools
 import math
-
-import proclimits
+import os
+from pathlib import Path
 
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import shape_of
 from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import Data, Options
 
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _FULL_BATCH_VECTORS = {"lbfgs": 25}  # SciPy's ten pairs of corrections, and five more
 _FEWEST_BLOCK_ROWS = 200
 
 
 @functools.cache
 def memory_limit() -> float:
-    """Find the bytes that the machine, or a cgroup or Windows job, allows; infinity if unknown."""
-    budget = proclimits.get_memory_budget()
-    machine = proclimits.get_machine_memory_bytes() or math.inf
-    return min(machine, budget.limit) if budget else machine
+    """Find the bytes of memory in this machine or container; infinity if the system hides that."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # "max" is no limit
+            limits.append(int(Path(path).read_text()))
+    return min(limit for limit in limits if limit > 0)
 
 
 def count_weights(network: Network) -> int:
