@@ -62,6 +62,8 @@ def _cut_like(first: Any, other: Any, names: str) -> list[Any]:
         return [other] * first.npartitions
     if is_frame(first) and has_index(other) and not is_frame(other):
         return _cut_by_label(first, other, names)
+    if is_frame(first) and not dask.is_dask_collection(other):
+        indexes.check_order_is_kept(first, names)
     other = other if is_frame(other) else as_array(other)
     is_paired = np.array_equal(lengths(first), lengths(other), equal_nan=True)
     pieces = blocks(other) if is_paired else _cut_by_position(first, other, names)

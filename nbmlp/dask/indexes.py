@@ -44,6 +44,20 @@ def check_lengths(first: int, second: int, names: str) -> None:
         raise ValueError(f"{names} do not line up: they have {first} and {second} rows.")
 
 
+def check_order_is_kept(frame: Any, names: str) -> None:
+    """Refuse to match an array to a Dask frame whose rows `from_pandas` has put in another order.
+
+    The array may follow either order, and nothing in it says which.
+    """
+    for step in frame.expr.walk():
+        if type(step).__name__ == "FromPandas" and step.frame is not step.operand("frame"):
+            raise ValueError(
+                f"{names} may not line up: from_pandas has sorted the first by its index, and the "
+                "second has no index to follow that by. Pass the second as a series, or call "
+                "from_pandas with sort=False."
+            )
+
+
 def mismatch(names: str, problem: str) -> ValueError:
     """Word the error for two inputs whose rows cannot be matched."""
     return ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from nbmlp.backends.placement import Placement
 from nbmlp.dask import reading, shards
 from nbmlp.dask.acceleration import Acceleration, replicas_fed
 from nbmlp.dask.cluster import PLUGIN_ADVICE, Cluster, Parcel
@@ -15,6 +16,7 @@ from nbmlp.dask.trainer import ClusterTrainer
 from nbmlp.estimators import parameters, weights
 from nbmlp.estimators.base import Given
 from nbmlp.estimators.design import read_source
+from nbmlp.estimators.mismatch import check_same_scale
 from nbmlp.estimators.scoring import own_scoring
 from nbmlp.estimators.state import new_state
 from nbmlp.network.description import Network
@@ -39,6 +41,11 @@ def _refuse_local_settings(estimator: Any) -> None:
             raise InvalidParameterError(
                 f"{name}={getattr(estimator, name)!r} cannot be distributed: {reason}."
             )
+
+
+def _heaviest(group: list[Shard]) -> Shard:
+    """Choose a shard to stand for all. The shuffle has made each a random sample."""
+    return max(group, key=lambda shard: shard.weight)
 
 
 class Preparation:
@@ -83,8 +90,15 @@ class Preparation:
                     f"No {name} row has a weight above zero. Add rows, or change the weights, "
                     "validation_fraction or early_stopping."
                 )
+        sample = _heaviest(training)
+        if held_out:
+            tables = sample.data, _heaviest(validation[0]).data
+            checking = cluster.submit(
+                check_same_scale, *tables, network, Placement(), replica=sample.replica
+            )
+            checking.result()
         if previous is None:
-            values = self._start(cluster, network, max(training, key=lambda s: s.weight), progress)
+            values = self._start(cluster, network, sample, progress)
         estimator._state = new_state(dtype, network, self._source, progress)
 
         setup = Setup(

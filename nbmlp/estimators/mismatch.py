@@ -1,7 +1,7 @@
 """Noticing validation rows that missed the preprocessing of X.
 
 Later rows drift, and a refusal has no override. So the rules ask for a gross difference in
-much of the table, or a vast one in one feature.
+much of the table, a vast one in one feature, or a difference in rounding, which drift never makes.
 """
 
 from typing import Any
@@ -38,7 +38,7 @@ def check_same_scale(data: Data, held_out: Data, network: Network, placement: Pl
         return
     features, X, X_val = features[varies], X[:, varies], X_val[:, varies]
     with np.errstate(over="ignore", invalid="ignore"):
-        is_off = _too_far(X, X_val) | _too_small(X, X_val)
+        is_off = _too_far(X, X_val) | _too_small(X, X_val) | _still_raw(X, X_val)
     if is_off.any():
         first = is_off.argmax()
         ranges = [f"{x[:, first].min():.3g} to {x[:, first].max():.3g}" for x in (X, X_val)]
@@ -79,3 +79,21 @@ def _too_small(X: NDArray[Any], X_val: NDArray[Any]) -> NDArray[np.bool_]:
     is_small = 8 * abs(X_val).mean(axis=0) < np.median(abs(X), axis=0)
     is_small &= (X_val != 0).mean(axis=0) > 0.5  # unlike a flag that has become rare
     return is_small & (is_small.sum() >= max(3, 0.75 * len(is_small)))
+
+
+def _still_raw(X: NDArray[Any], X_val: NDArray[Any]) -> NDArray[np.bool_]:
+    """Find features that have moved, and have round values only in X_val, if many have.
+
+    Recorded values have few decimals, and scaling gives them many.
+    """
+    spread, spread_val = X.std(axis=0), X_val.std(axis=0)
+    has_moved = abs(X_val.mean(axis=0) - X.mean(axis=0)) > spread
+    has_moved |= (spread_val > 2 * spread) | (2 * spread_val < spread)
+    is_raw = has_moved & (spread_val > 0) & _is_round(X_val).all(axis=0)
+    is_raw &= (~_is_round(X)).sum(axis=0) > 0.5 * (X != 0).sum(axis=0)
+    return is_raw & (is_raw.sum() >= len(is_raw) / 4)
+
+
+def _is_round(X: NDArray[Any]) -> NDArray[np.bool_]:
+    """Find the values with at most four decimals, to the precision of float32."""
+    return np.isclose(X, X.round(4), rtol=2e-7, atol=0)

@@ -47,6 +47,15 @@ def test_pandas_targets_weights_and_validation_data_follow_a_sorted_frame(model)
     assert mixed.validation_scores_[-1] == pytest.approx(model.score(X, Y, WEIGHTS))
 
 
+def test_an_array_is_refused_beside_a_frame_that_from_pandas_has_reordered(model):
+    with pytest.raises(ValueError, match="X and y may not line up"):
+        regressor().fit(lazy(X), Y.to_numpy())
+    with pytest.raises(ValueError, match="sample_weight may not line up"):
+        model.score(lazy(X) * 1, Y, WEIGHTS.tolist())
+    for table in dd.from_pandas(X, npartitions=3, sort=False), lazy(X.reset_index(drop=True)):
+        assert model.score(table, Y.to_numpy()) == pytest.approx(model.score(X, Y))
+
+
 def test_dask_targets_and_weights_follow_a_pandas_frame():
     expected = regressor().fit(X, Y.to_numpy(), WEIGHTS.to_numpy())
     assert_same_weights(regressor().fit(X, lazy(Y), lazy(WEIGHTS, 2)), expected)

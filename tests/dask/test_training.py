@@ -261,6 +261,11 @@ def test_divergence_and_unknown_validation_classes_are_the_usual_errors():
         distributed().fit(cut(X), cut(Y), X_val=cut(X), y_val=cut(Y + 1))
 
 
+def test_validation_rows_on_another_scale_are_refused():
+    with pytest.raises(ValueError, match="another scale"):
+        distributed().fit(cut(X), cut(Y), X_val=cut(1000 * X), y_val=cut(Y))
+
+
 def test_more_replicas_than_rows_train():
     assert distributed(n_replicas=7).fit(X[:3], [0, 1, 1]).t_ == 9
 

@@ -37,7 +37,16 @@ def test_rows_on_another_scale_are_refused(form, factors):
         fit(form(NORMAL[:400]), form(NORMAL[400:] * factors))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_recorded_values_are_refused_beside_scaled_ones_though_they_lie_near(dtype):
+    raw = (0.5 + 0.2 * NORMAL).round(3)
+    with pytest.raises(ValueError, match="another scale"):
+        fit(scale(raw[:400]).astype(dtype), raw[400:].astype(dtype))
+
+
 DRIFTS = {
+    "rounded in a file": np.where((TIME > 0.8)[:, None], NORMAL.round(3), NORMAL),
+    "round and shifted": (NORMAL + 4 * (TIME > 0.8)[:, None]).round(1),
     "shifted": NORMAL + 4 * (TIME > 0.8)[:, None],
     "wider": NORMAL * np.where(TIME > 0.8, 4, 1)[:, None],
     "narrower": NORMAL / np.where(TIME > 0.8, 4, 1)[:, None],
