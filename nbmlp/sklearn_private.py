@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import sklearn
-from sklearn.model_selection import KFold
+from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import (
     Interval,
@@ -49,16 +50,16 @@ __all__ = [
     "check_y",
     "count_samples",
     "safe_indexing",
-    "target_encoder_folds",
+    "split_gains",
     "with_callbacks",
 ]
 
 
-def target_encoder_folds(n_folds: int, random_state: int) -> dict[str, Any]:
-    """Give `TargetEncoder`'s parameters for shuffled folds, which are the same in every version."""
-    if VERSION >= (1, 9):
-        return {"cv": KFold(n_folds, shuffle=True, random_state=random_state)}
-    return {"cv": n_folds, "shuffle": True, "random_state": random_state}
+def split_gains(trees: Any) -> NDArray[np.float64]:
+    """Sum the gains of a fitted `HistGradientBoosting` model's splits, for each feature."""
+    nodes = np.concatenate([tree.nodes for step in trees._predictors for tree in step])
+    splits = nodes[nodes["is_leaf"] == 0]
+    return np.bincount(splits["feature_idx"], splits["gain"], trees.n_features_in_).astype(float)
 
 
 class CallbackTasks:

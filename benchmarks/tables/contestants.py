@@ -65,14 +65,16 @@ def _text(X: pd.DataFrame) -> list[str]:
 
 def _filled(X: pd.DataFrame, training: pd.DataFrame, name: str) -> pd.DataFrame:
     """Give a peer what it needs: a name for missing text and, for RealMLP, no missing number."""
-    X = X.assign(**{column: X[column].fillna("").astype(object) for column in _text(X)})
+    X = X.assign(**{c: X[c].fillna("").map(str).astype(object) for c in _text(training)})
     return X.fillna(training.median(numeric_only=True)) if name == "realmlp" else X
 
 
-def score(name: str, training: Table, test: Table, seed: int) -> Score:
-    """Fit a contestant, and test it."""
+def score(name: str, training: Table, test: Table, seed: int, params: Any = None) -> Score:
+    """Fit a contestant, with any `params` in place of its defaults, and test it."""
     contestant = CONTESTANTS[name]
     model, X, X_test = contestant.make(training, seed), training.X, test.X
+    if params:
+        model.set_params(**params)
     if not contestant.takes_missing:
         X, X_test = (_filled(rows, training.X, name) for rows in (X, X_test))
     y, y_test = (t.y.to_numpy(float if training.is_regression else None) for t in (training, test))

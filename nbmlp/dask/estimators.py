@@ -7,16 +7,18 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmlp.builtins.losses.statistics import weighted_quantiles
 from nbmlp.dask import lazy
 from nbmlp.dask.base import BaseDaskMLP, init_with_replicas
 from nbmlp.estimators import labels
 from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.parameters import COUNT
 from nbmlp.estimators.regressor import MLPRegressor
-from nbmlp.estimators.scaling import may_centre, measure
+from nbmlp.estimators.scaling import is_robust, may_centre, measure
 from nbmlp.network.parts import Loss
-from nbmlp.registry import bind
+from nbmlp.registry import bind, is_available
 
+_MOST_POINTS = 1000  # that stand for the targets of a partition, under a robust loss
 Weights = NDArray[np.float64]
 
 
@@ -92,12 +94,17 @@ class DaskMLPRegressor(BaseDaskMLP, MLPRegressor):
         y = self._as_columns(y).astype(float)
         self._check_targets_if_able(y, self.loss)
         shares = weights if weights.any() else None
+        if self.scale_target and is_available(Loss, self.loss) and is_robust(bind(Loss, self.loss)):
+            # Some of the targets, at even steps of the weight, show the client which are wild.
+            levels = (np.arange(n_points := min(len(y), _MOST_POINTS)) + 0.5) / n_points
+            points = weighted_quantiles(y, np.ones(len(y)) if shares is None else shares, levels)
+            return points, np.full(n_points, weights.sum() / n_points)
         mean, size = (np.average(values, 0, shares) for values in (y, abs(y)))
         std = np.sqrt(np.average((y - mean) ** 2, 0, shares))
         return np.array([mean - std, mean + std, size]), np.full(3, weights.sum())
 
     def _choose_units(self, y: Any, sample_weight: Any, resuming: bool) -> None:
-        if resuming or not self.scale_target:
+        if resuming or not self.scale_target or is_robust(bind(Loss, self.loss)):
             super()._choose_units(y, sample_weight, resuming)
             return
         centre = may_centre(bind(Loss, self.loss))

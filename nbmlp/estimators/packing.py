@@ -1,7 +1,8 @@
 """Between a model's state and the plain arrays and containers that are saved."""
 
+import contextlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any, cast
 
@@ -31,16 +32,22 @@ def pack(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def unpack(attributes: Mapping[str, Any]) -> State:
     """Undo `pack`, or raise ValueError if the state is newer than this code, or damaged."""
-    packed = attributes["_state"]
+    with reading_format(attributes["_state"], FORMAT_VERSION):
+        return _unpack(attributes["_state"], attributes)
+
+
+@contextlib.contextmanager
+def reading_format(packed: Any, current: int) -> Iterator[None]:
+    """Check a saved dict's version, and blame any error in reading it on damage."""
     version = packed.get("format") if isinstance(packed, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > current:
         raise ValueError(
             f"This model was saved in format {version} by a newer nbmlp, and this one reads "
-            f"formats up to {FORMAT_VERSION}. Upgrade nbmlp to load it."
+            f"formats up to {current}. Upgrade nbmlp to load it."
         )
     try:
-        require(version == FORMAT_VERSION, "it has no known format version")
-        return _unpack(packed, attributes)
+        require(version == current, "it has no known format version")
+        yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(
@@ -51,10 +58,10 @@ def unpack(attributes: Mapping[str, Any]) -> State:
 def checksum(packed: Mapping[str, Any], attributes: Mapping[str, Any]) -> int:
     """Summarise the formulas, the progress, and the attributes that predictions depend on."""
     parts = [packed["dtype"], packed["network"], packed["progress"]]
-    return _crc(parts + [attributes.get(name) for name in _FITTED], 0)
+    return crc_of(parts + [attributes.get(name) for name in _FITTED])
 
 
-def _crc(value: Any, crc: int) -> int:
+def crc_of(value: Any, crc: int = 0) -> int:
     """Add a value to a checksum, whatever its order in memory and whichever library reloaded it."""
     if isinstance(value, dict):
         value = list(value.items())
@@ -62,11 +69,11 @@ def _crc(value: Any, crc: int) -> int:
         value = value.tolist()
     if isinstance(value, list | tuple):
         for item in (len(value), *value):
-            crc = _crc(item, crc)
+            crc = crc_of(item, crc)
         return crc
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         array = np.ascontiguousarray(value, value.dtype.newbyteorder("<"))
-        return zlib.crc32(array.reshape(-1).data, _crc((array.dtype.str, array.shape), crc))
+        return zlib.crc32(array.reshape(-1).data, crc_of((array.dtype.str, array.shape), crc))
     value = value.item() if isinstance(value, np.generic) else value
     return zlib.crc32(repr(value).encode(), crc) if isinstance(value, str | int | float) else crc
 

@@ -14,7 +14,7 @@ from nbmlp.estimators import parameters, shortcuts
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.predictive import Predictive
-from nbmlp.estimators.scaling import Scaling, may_centre, measure, revise
+from nbmlp.estimators.scaling import Scaling, may_centre, measure_for, revise
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network, Task
 from nbmlp.network.parts import Loss
@@ -179,7 +179,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         elif self.scale_target:
             loss, y = bind(Loss, self.loss), as_float(self._as_columns(y), np.float64, "y")
             self._check_targets(y, loss)  # before scaling, so that an error quotes the user's value
-            scaling = measure(y, as_weights(sample_weight, y), may_centre(loss))
+            scaling = measure_for(loss, y, as_weights(sample_weight, y))
             self.target_offset_, self.target_scale_ = scaling
 
     def _revise_units(self, y: Any, sample_weight: Any, begins_stream: bool) -> None:
@@ -194,7 +194,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         weights = as_weights(sample_weight, y)
         rows = np.column_stack([y, np.ones(len(y)) if weights is None else weights])
         earlier = self.__dict__.pop("_first_targets", rows[:0])
-        scaling, kept = revise(scaling, earlier, rows[rows[:, -1] > 0], may_centre(loss))
+        scaling, kept = revise(scaling, earlier, rows[rows[:, -1] > 0], loss)
         self.target_offset_, self.target_scale_ = scaling
         if kept is not None:
             self._first_targets = kept

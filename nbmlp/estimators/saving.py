@@ -15,18 +15,29 @@ class SavedEstimator(BaseEstimator):
     """
 
     def __getstate__(self) -> dict[str, Any]:
-        attributes = dict(super().__getstate__())
-        if type(attributes.get("class_weight")) is dict:  # skops reads the key False as True
-            attributes["_class_weight_items"] = list(attributes.pop("class_weight").items())
+        attributes = to_saved(super().__getstate__())
         return attributes | {"_state": pack(attributes)} if "_state" in attributes else attributes
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         if "_state" in attributes:
             attributes = attributes | {"_state": unpack(attributes)}
-        super().__setstate__(attributes)
-        if "_class_weight_items" in attributes:
-            self.class_weight = dict(self.__dict__.pop("_class_weight_items"))
-        # A parameter that is newer than the saved model takes its default.
-        for name, parameter in inspect.signature(type(self)).parameters.items():
-            if parameter.default is not parameter.empty and not hasattr(self, name):
-                setattr(self, name, parameter.default)
+        super().__setstate__(from_saved(type(self), attributes))
+
+
+def to_saved(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Copy an estimator's attributes, with its parameters in a form that every library keeps."""
+    attributes = dict(attributes)
+    if type(attributes.get("class_weight")) is dict:  # skops reads the key False as True
+        attributes["_class_weight_items"] = list(attributes.pop("class_weight").items())
+    return attributes
+
+
+def from_saved(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
+    """Undo `to_saved`. A parameter that is newer than the saved model takes its default."""
+    attributes = dict(attributes)
+    if "_class_weight_items" in attributes:
+        attributes["class_weight"] = dict(attributes.pop("_class_weight_items"))
+    for name, parameter in inspect.signature(cls).parameters.items():
+        if parameter.default is not parameter.empty and not hasattr(cls, name):
+            attributes.setdefault(name, parameter.default)
+    return attributes

@@ -48,6 +48,49 @@ def may_centre(loss: Bound[Loss]) -> bool:
     return allowed == "standardize"
 
 
+def is_robust(loss: Bound[Loss]) -> bool:
+    """Tell whether a loss grows no faster than the residual, so a wild target has little pull."""
+    if allowed_scaling(loss) != "standardize":
+        return False
+    try:
+        y = np.array([[1e6], [-1e6], [2e6], [-2e6]])
+        count = loss.part.n_outputs
+        z = np.zeros((len(y), loss.call(count, 1, multiclass=False) if count else 1))
+        with np.errstate(all="ignore"):
+            values = loss.call(loss.part.function, y, z, multiclass=False)
+        near, far = np.reshape(values, (2, -1)).sum(axis=1)
+    except (IndexError, TypeError, ValueError):  # it needs several targets, or the network's inputs
+        return False
+    return bool(abs(far) <= 2.5 * abs(near) < np.inf)
+
+
+def _usual_range(y: NDArray[Any]) -> tuple[float, float]:
+    """Find the bounds beyond which a target is wild: for a normal y, 16 standard deviations."""
+    middle = np.quantile(y, 0.5, method="lower")
+    with np.errstate(over="ignore"):
+        distances = abs(y[y != middle] - middle)
+        if not len(distances):
+            return middle, middle
+        half, most = np.quantile(distances, [0.5, 0.9], method="lower")
+        reach = min(100 * half, 10 * most)
+        return middle - reach, middle + reach
+
+
+def tamed(y: NDArray[Any]) -> NDArray[Any]:
+    """Bring one target's wild values in to the bounds of the usual ones."""
+    return np.clip(y, *_usual_range(y))
+
+
+def measure_for(loss: Bound[Loss], y: NDArray[Any], sample_weight: NDArray[Any] | None) -> Scaling:
+    """Find the units that suit a loss. For a robust one, wild targets have no part in them."""
+    if not is_robust(loss):
+        return measure(y, sample_weight, may_centre(loss))
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    y, weights = y[weights > 0], weights[weights > 0]
+    each = [measure(target[:, None], weights * (tamed(target) == target), True) for target in y.T]
+    return Scaling(*np.hstack(each))
+
+
 def measure(y: NDArray[Any], sample_weight: NDArray[Any] | None, centre: bool) -> Scaling:
     """Find each column's mean and standard deviation or, without `centre`, its mean magnitude."""
     if sample_weight is not None:
@@ -63,7 +106,7 @@ def measure(y: NDArray[Any], sample_weight: NDArray[Any] | None, centre: bool) -
 
 
 def revise(
-    scaling: Scaling, earlier: NDArray[Any], latest: NDArray[Any], centre: bool
+    scaling: Scaling, earlier: NDArray[Any], latest: NDArray[Any], loss: Bound[Loss]
 ) -> tuple[Scaling, NDArray[Any] | None]:
     """Correct the units that a stream's `earlier` rows were too few, or too alike, to fix.
 
@@ -71,8 +114,8 @@ def revise(
     to pass as `earlier` next time, or None if the units are final.
     """
     rows = np.concatenate([earlier, latest])
-    y = rows[:, :-1]
-    new = measure(y, rows[:, -1], centre)
+    y, centre = rows[:, :-1], may_centre(loss)
+    new = measure_for(loss, y, rows[:, -1])
     # A change moves every prediction, so units that are roughly right stay.
     is_off = abs(np.log2(new.scale / scaling.scale)) > 1
     is_off |= abs(new.offset - scaling.offset) > new.scale

@@ -1,28 +1,32 @@
 """What the tabular classifier and regressor share: preparing a table, and bagging."""
 
 import abc
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators import parameters
-from nbmlp.estimators.many import fit_many
+from nbmlp.estimators.saving import from_saved, to_saved
 from nbmlp.estimators.state import is_fitted_attribute
 from nbmlp.sklearn_private import InvalidParameterError
-from nbmlp.tabular import recipe
-from nbmlp.tabular.columns import Column, Table, is_missing, unmasked
-from nbmlp.tabular.preprocessing import Preprocessor
+from nbmlp.tabular import columns, names, storage
+from nbmlp.tabular.bagging import Bagging
+from nbmlp.tabular.description import describe
+from nbmlp.tabular.fields import take
+from nbmlp.tabular.preparation import Prepared, Rows, prepare
+from nbmlp.tabular.table import Table, unmasked
 from nbmlp.training.tables import as_weights
 
 _SHARED = "loss", "device", "n_jobs", "max_time", "progress", "random_state"
-_AT_ONCE = 2**15  # rows of a prediction
-Weights = NDArray[np.float64] | None
+_MOST_ROWS, _MOST_VALUES = 2**15, 2**22  # in a block of a prediction: features, or probabilities
+Weights = NDArray[np.float64]
 
 
 class BaseTabularMLP(BaseEstimator, abc.ABC):
@@ -50,12 +54,15 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         """Check y, and return class numbers or a quantity."""
 
     @abc.abstractmethod
-    def _for_members(self, y: NDArray[Any], weights: Weights) -> NDArray[Any]:
-        """Turn those into the members' y."""
+    def _read_validation_targets(self, y: NDArray[Any], trained: NDArray[Any]) -> NDArray[Any]:
+        """Do the same for `y_val`, given what that returned for the training rows."""
 
-    def _has_weight(self, y: NDArray[Any]) -> Any:
-        """Tell which rows the loss counts."""
-        return True
+    def _choose_units(self, y: NDArray[Any], weights: Weights) -> None:
+        """Decide how `_for_members` scales the targets."""
+
+    @abc.abstractmethod
+    def _for_members(self, y: NDArray[Any]) -> NDArray[Any]:
+        """Turn class numbers or a quantity into the members' y."""
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``member_params__dropout`` and ``loss__delta`` reach inside those."""
@@ -76,118 +83,150 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         tags.input_tags.allow_nan = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        return storage.pack(to_saved(super().__getstate__()))
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(from_saved(type(self), storage.unpack(attributes)))
+
+    def describe_columns(self) -> Any:
+        """Say how each column is read, and why any is not used.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column of X, with ``read_as``, ``used`` and a ``note``.
+        """
+        check_is_fitted(self, "estimators_")
+        return describe(self._fields, self.preprocessor_)
+
     # ---- Training
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Fit the preprocessing and the members. If that fails, the previous model stays whole.
 
         Parameters
         ----------
         X : DataFrame or array-like of shape (n_samples, n_features)
-            A pandas or Polars frame, or an array. Values may be missing.
+            A pandas, Polars or Arrow frame, or an array. Values may be missing.
         y : array-like of shape (n_samples,)
             The targets, none of which may be missing.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of at least zero for each row. A row with none is left out.
+        groups : array-like of shape (n_samples,), default=None
+            A label for each row, such as its patient. Members hold out whole groups.
+        X_val, y_val, sample_weight_val : default=None
+            Raw rows, such as later ones, on which the members stop. They then train on all of `X`.
 
         Returns
         -------
         self
         """
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("Validation data need both X_val and y_val.")
         started, before = time.monotonic(), dict(vars(self))
         self._validate_params()
         self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
         try:
-            self._fit(*self._read(X, y, sample_weight), started)
+            given = self._read(X, y, sample_weight, groups)
+            validation = None if X_val is None else (X_val, y_val, sample_weight_val)
+            self._fit(given, validation, started)
         except BaseException:
             self.__dict__ = before
             raise
         return self
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[list[Column], Any, Weights]:
-        table, y = Table(X), _as_vector(y, type(self).__name__)
-        if len(y) != table.n_rows:
-            raise ValueError(
-                f"Found input variables with inconsistent numbers of samples: X has "
-                f"{table.n_rows} rows, and y has {len(y)}."
-            )
-        weights = as_weights(sample_weight, np.empty(len(y)))
-        columns, y = table.columns(), self._read_targets(y)
-        self.n_features_in_, self._by_name = len(columns), table.has_names
-        self._fields = [column.field for column in columns]
-        if all(isinstance(name, str) for name in table.names):
-            self.feature_names_in_ = np.array(table.names, object)
-        if weights is None:
-            return columns, y, None
-        rows = np.flatnonzero(weights)
-        return _take(columns, rows), y[rows], weights[rows]
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Rows:
+        table = Table(X)
+        y = self._read_targets(_as_vector(y, "y", table, type(self).__name__))
+        weights = _as_weights(sample_weight, y)
+        rows = slice(None) if weights.all() else np.flatnonzero(weights)
+        if groups is not None:
+            labels = _as_vector(groups, "groups", table, type(self).__name__)[rows]
+            found, groups = names.distinct(names.names_of(labels.astype(object)))
+            if len(found) < 2:
+                raise ValueError("groups holds only one group, so none can be held out.")
+        self.n_features_in_, self._by_label = len(table.labels), table.has_labels
+        if table.has_text_labels:
+            self.feature_names_in_ = np.array(table.labels, object)
+        return Rows(columns.read_afresh(table, rows), y[rows], weights[rows], groups)
 
-    def _fit(self, columns: list[Column], y: Any, weights: Weights, started: float) -> None:
-        random_state, n_members = check_random_state(self.random_state), self.n_estimators
-        seed, *seeds = random_state.randint(np.iinfo(np.int32).max, size=1 + n_members).tolist()
-        strata = np.zeros(len(y), np.int64) if is_regressor(self) else y
-        held_out = recipe.held_out_rows(
-            strata, self._has_weight(y), n_members, np.random.RandomState(seed)
-        )
-        if len(y) <= recipe.TINY:
-            columns, y, weights = _merge_equal_rows(columns, y, weights)
-        validates = len(strata) > recipe.TINY and all(mask.any() for mask in held_out)
-        self.preprocessor_ = Preprocessor(is_regressor(self), seed)
-        features = self.preprocessor_.fit_transform(columns, y)
-        members = [
-            self._member(number, seed, features.shape, validates)
-            for number, seed in enumerate(seeds)
-        ]
-        # Without early stopping, a member has no use for held-out rows.
-        validates &= bool(members[0].early_stopping)
-        fit_many(
-            members,
-            features,
-            self._for_members(y, weights),
-            [~mask for mask in held_out] if validates else None,
-            sample_weight=None if weights is None else weights / weights.mean(),
-            validation_rows=held_out if validates else None,
-            n_jobs=self.n_jobs,
-            max_time=self.max_time and max(self.max_time - (time.monotonic() - started), 1e-9),
-            progress=self.progress,
-        )
-        self.estimators_ = [member for member in members if member.__sklearn_is_fitted__()]
-        for member in self.estimators_:
-            member._forget_optimizer()
-
-    def _member(self, number: int, seed: int, shape: tuple[int, ...], validates: bool) -> Any:
-        member, own = self._new_member(), dict(self.member_params or {})
+    def _fit(self, given: Rows, validation: tuple[Any, Any, Any] | None, started: float) -> None:
+        own = dict(self.member_params or {})
         if taken := [name for name in own if name in self.get_params(deep=False)]:
             raise InvalidParameterError(
                 f"{taken[0]} is a parameter of {type(self).__name__}, not for member_params."
             )
-        member.set_params(**recipe.default_params(shape[0], validates)).set_params(**own)
-        member.set_params(random_state=seed, device=self.device, n_jobs=self.n_jobs)
+        seed = check_random_state(self.random_state).randint(np.iinfo(np.int32).max)
+        seconds, place = self.max_time or math.inf, {"device": self.device, "n_jobs": self.n_jobs}
+        self._choose_units(given.y, given.weights)
+        data = prepare(given, place | {"random_state": seed}, deadline=started + seconds / 2)
+        self._fields, self.preprocessor_, n_rows = data.fields, data.preprocessor, len(data.y)
+        if validation:
+            data = self._with_validation(data, *validation)
+        bagging = Bagging(
+            new_member=lambda: self._new_member().set_params(**place),
+            own_params=own,
+            data=data,
+            y=self._for_members(data.y),
+            deadline=started + seconds,
+            progress=self.progress,
+        )
+        members, self._shrinkage = bagging.train(self.n_estimators, len(data.y) - n_rows, seed)
+        for member in members:
+            member._forget_optimizer()
+        self.estimators_ = members
+
+    def _with_validation(self, data: Prepared, X: Any, y: Any, sample_weight: Any) -> Prepared:
+        """Encode the validation rows as `predict` would, and put them after the training rows."""
         try:
-            member._validate_params()
-            parameters.training_options(member, incremental=False)
-        except InvalidParameterError as error:
-            error.add_note("The members have defaults of their own, which member_params replaces.")
-            raise
-        if "dropout" not in own and not parameters.hidden_widths(member.hidden_layer_sizes):
-            member.dropout = 0.0
-        if number % 2 and (n_bins := self.preprocessor_.n_bins_) and not member.connectivity:
-            member.connectivity = recipe.without_bins(member, shape[1], n_bins)
-        return member
+            table = Table(X)
+            y = _as_vector(y, "y", table, type(self).__name__)
+            y, weights = self._read_validation_targets(y, data.y), _as_weights(sample_weight, y)
+            features = np.concatenate([data.features, *self._encoded(table)])
+        except ValueError as error:
+            raise ValueError(f"In the validation data (X_val, y_val): {error}") from error
+        weights = weights * (data.weights.mean() / weights.mean())
+        y, weights = np.concatenate([data.y, y]), np.concatenate([data.weights, weights])
+        return data._replace(features=features, y=y, weights=weights)
 
     # ---- Prediction
 
-    def _average(self, X: Any, method: str) -> NDArray[np.float64]:
-        """Average what a method of the members returns, for a block of rows at a time."""
+    def _encoded(self, table: Table) -> Iterator[NDArray[np.float32]]:
+        """Read a table, and encode a block of its rows at a time."""
+        read = columns.read_as(self._fields, table, self._by_label, type(self).__name__)
+        self.preprocessor_.warn_of_unseen(read)
+        width = max(len(getattr(self, "classes_", ())), len(read), 1)
+        step = int(np.clip(_MOST_VALUES // width, 1, _MOST_ROWS))
+        for start in range(0, table.n_rows, step):
+            block = read if table.n_rows <= step else take(read, slice(start, start + step))
+            yield self.preprocessor_.transform(block, min(step, table.n_rows - start))
+
+    def _predict(self, X: Any, method: str, finish: Callable[[Any], Any]) -> NDArray[Any]:
+        """Average what a method of the members returns, and `finish` each block of rows."""
         check_is_fitted(self, "estimators_")
-        table = Table(X)
-        columns = table.matching(self._fields, self._by_name, type(self).__name__)
-        members, means = [self._placed(member) for member in self.estimators_], []
-        for start in range(0, table.n_rows, _AT_ONCE):
-            features = self.preprocessor_.transform(_take(columns, slice(start, start + _AT_ONCE)))
-            total = sum(getattr(member, method)(features).astype(float) for member in members)
-            means.append(total / len(members))
-        return np.concatenate(means)
+        members, table = [self._placed(member) for member in self.estimators_], Table(X)
+        start, result = 0, np.empty(0)
+        for features in self._encoded(table):
+            total = getattr(members[0], method)(features).astype(float)
+            for member in members[1:]:
+                total += getattr(member, method)(features)
+            block = finish(self._shrinkage.apply(total / len(members)))
+            if not start:
+                result = np.empty((table.n_rows, *block.shape[1:]), block.dtype)
+            result[start : start + len(block)] = block
+            start += len(block)
+        return result
 
     def _placed(self, member: Any) -> Any:
         """Make a member follow this estimator's `device` and `n_jobs`, which may have changed."""
@@ -196,32 +235,27 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         return member._view(device=self.device, n_jobs=self.n_jobs)
 
 
-def _as_vector(y: Any, reader: str) -> NDArray[Any]:
-    if y is None:
+def _as_vector(values: Any, name: str, table: Table, reader: str) -> NDArray[Any]:
+    """Check y or the groups: one value for each row of the table, and none missing."""
+    if values is None:
         raise ValueError(f"{reader} requires y to be passed, but the target y is None.")
-    y = np.asarray(unmasked(y))
-    if n_missing := int(is_missing(y).sum()):
+    values = np.asarray(unmasked(values))
+    if n_missing := int(names.is_missing(values).sum()):
         raise ValueError(
-            f"Input y contains NaN or other missing values: {n_missing} of its {y.size} targets. "
-            "Drop those rows."
+            f"Input {name} contains NaN or other missing values: {n_missing} of its {values.size} "
+            f"{'targets' if name == 'y' else 'labels'}. Drop those rows."
         )
-    if y.dtype == object and not any(isinstance(value, str) for value in y.flat):
-        y = np.array(y.tolist())
-    return column_or_1d(y, warn=True)
+    if values.dtype == object and not any(isinstance(value, str) for value in values.flat):
+        values = np.array(values.tolist())
+    values = column_or_1d(values, warn=name == "y")
+    if len(values) != table.n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {table.n_rows} "
+            f"rows, and {name} has {len(values)}."
+        )
+    return values
 
 
-def _take(columns: list[Column], rows: Any) -> list[Column]:
-    return [Column(field, values[rows]) for field, values in columns]
-
-
-def _merge_equal_rows(
-    columns: list[Column], y: NDArray[Any], weights: Weights
-) -> tuple[list[Column], NDArray[Any], Weights]:
-    """Keep one of each distinct row, in a fixed order, with their total weight.
-
-    In a single batch, a row's weight and its repeats then give the very same model.
-    """
-    arrays = [*(column.values for column in columns), y]
-    keys = [np.unique(values, return_inverse=True)[1] for values in arrays]
-    _, rows, groups = np.unique(np.array(keys).T, axis=0, return_index=True, return_inverse=True)
-    return _take(columns, rows), y[rows], np.bincount(groups.ravel(), weights).astype(float)
+def _as_weights(sample_weight: Any, y: NDArray[Any]) -> Weights:
+    weights = as_weights(sample_weight, np.empty(len(y)))
+    return np.ones(len(y)) if weights is None else weights

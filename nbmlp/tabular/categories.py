@@ -1,75 +1,126 @@
 """Categories as features: a flag for each common one and, where there are many, target means."""
 
-from typing import Any
+import functools
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
-from nbmlp.estimators.scaling import measure
-from nbmlp.sklearn_private import target_encoder_folds
+from nbmlp.tabular.fields import FEW
+from nbmlp.tabular.names import distinct, loosened
 from nbmlp.tabular.numbers import soft_clip
+from nbmlp.tabular.supervision import Supervision
 
-_MOST_FLAGS = 33  # for a column, with the one that its other categories share
+Codes = NDArray[np.intp]
+
+UNSEEN = -1  # a code, which picks the last entry of `flags` and of `means`
+NO_FLAG = -1
 _ROWS_PER_FLAG = 2000  # of the table, for each row that a category needs; from 2 to 5 in all
 _MOST_TARGETS = 16  # the commonest classes, whose shares are encoded
-_N_FOLDS = 5
-_PRIOR_ROWS = 5.0  # scikit-learn's own choice would trust a category of one row completely
+_PRIOR_ROWS = 5.0  # how many rows the overall mean counts for, in each category's own
 _IDENTIFIER = 0.95  # with more categories for each row, training would see almost no mean
+_OWN_SPELLING = 5, 0.1  # the rows, and the share of its kin, that make "Aa" differ from "aa"
 
 
-class CategoryEncoder(BaseEstimator):
-    """Encodes columns of `str` objects as float32. An unseen category counts as a rare one.
+@dataclass
+class CategoryEncoder:
+    """Encodes one column of names. An unseen category counts as a rare one.
 
-    Parameters
+    Attributes
     ----------
-    is_regression : bool
-        Whether y is a quantity, or else class numbers.
-    random_state : int
-        Seeds the folds that keep each row's own target out of its features.
+    names : list of str
+        The categories, commonest first. A category's code is its place here.
+    flags : ndarray of shape (n_categories + 1,)
+        The flag that each code raises, or `NO_FLAG`. Rare categories share one.
+    means : ndarray of shape (n_categories + 1, n_targets)
+        Each code's mean targets, as features. A column with few categories has no such targets.
+    is_loose : bool
+        Whether an unknown name matches a category that is spelled in another case or form.
     """
 
-    def __init__(self, is_regression: bool, random_state: int) -> None:
-        self.is_regression, self.random_state = is_regression, random_state
+    names: list[str]
+    flags: NDArray[np.int64]
+    means: NDArray[np.float32]
+    is_loose: bool = True
 
-    def fit_transform(self, X: NDArray[Any], y: NDArray[Any]) -> NDArray[np.float32]:
-        self.vocabularies_ = [{name: i for i, name in enumerate(sorted(set(c)))} for c in X.T]
-        codes = self._codes(X)
-        self.flags_ = OneHotEncoder(
-            sparse_output=False,
-            dtype=np.float32,
-            handle_unknown="infrequent_if_exist",
-            min_frequency=int(np.clip(len(X) // _ROWS_PER_FLAG, 2, 5)),
-            max_categories=_MOST_FLAGS,
-        )
-        features = [self.flags_.fit_transform(codes)]
-        counts = np.array([len(names) for names in self.vocabularies_])
-        self.large_ = (counts >= _MOST_FLAGS) & (counts <= _IDENTIFIER * len(X))
-        self.means_ = []
-        for target in self._targets(y) if self.large_.any() else ():
-            folds = target_encoder_folds(_N_FOLDS, self.random_state)
-            encoder = TargetEncoder(target_type="continuous", smooth=_PRIOR_ROWS, **folds)
-            self.means_.append(encoder)
-            features.append(soft_clip(encoder.fit_transform(codes[:, self.large_], target)))
-        return np.hstack(features, dtype=np.float32)
+    @classmethod
+    def fit(cls, names: NDArray[Any], supervision: Supervision) -> tuple[Self, NDArray[np.float32]]:
+        """Also return the rows' means, each from the other folds."""
+        categories = _categories(names)
+        n_codes, n_rows = len(categories) + 1, len(names)
+        encoder = cls(categories, np.full(n_codes, NO_FLAG), np.empty((n_codes, 0), np.float32))
+        codes = encoder.codes(names)
+        counts = np.bincount(codes)
+        common = np.argsort(-counts, kind="stable")[:FEW]
+        common = common[counts[common] >= np.clip(n_rows // _ROWS_PER_FLAG, 2, 5)]
+        if 0 < len(common) < len(categories):
+            encoder.flags[:] = len(common)
+        encoder.flags[common] = np.arange(len(common))
+        if not FEW < len(categories) <= _IDENTIFIER * n_rows:
+            return encoder, np.empty((n_rows, 0), np.float32)
+        targets = supervision.targets(_MOST_TARGETS)
+        encoder.means, own = _means(codes, targets, n_codes), np.zeros(targets.shape, np.float32)
+        for others, fold in supervision.splits():
+            own[fold] = _means(codes[others], targets[others], n_codes)[codes[fold]]
+        return encoder, own
 
-    def transform(self, X: NDArray[Any]) -> NDArray[np.float32]:
-        codes = self._codes(X)
-        means = [soft_clip(encoder.transform(codes[:, self.large_])) for encoder in self.means_]
-        return np.hstack([self.flags_.transform(codes), *means], dtype=np.float32)
+    @property
+    def n_flags(self) -> int:
+        return int(self.flags.max()) + 1
 
-    def _codes(self, X: NDArray[Any]) -> NDArray[np.int64]:
-        """Number the categories, or scikit-learn would index all their names on every call."""
-        pairs = zip(self.vocabularies_, X.T, strict=True)
-        return np.column_stack([[known.get(name, -1) for name in names] for known, names in pairs])
+    @property
+    def n_features(self) -> int:
+        return self.n_flags + self.means.shape[1]
 
-    def _targets(self, y: NDArray[Any]) -> list[NDArray[np.float64]]:
-        """Standardise the quantity, or the flag of each common class."""
-        targets = [y]
-        if not self.is_regression:
-            counts = np.bincount(y)
-            common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-            targets = [y == label for label in common[: _MOST_TARGETS if len(common) > 2 else 1]]
-        columns = np.column_stack(targets).astype(float)
-        return list(measure(columns, None, centre=True).apply(columns).T)
+    @property
+    def seems_complete(self) -> bool:
+        """Tell whether the categories are few, and most of them common: new ones are a surprise."""
+        return len(self.names) <= min(2 * FEW, 2 * self.n_flags)
+
+    def are_rare(self, codes: Codes) -> NDArray[np.bool_]:
+        return self.flags[codes] == self.flags[UNSEEN]
+
+    @functools.cached_property
+    def _exact(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.names)}
+
+    @functools.cached_property
+    def _loose(self) -> dict[str, int]:
+        """Map each loosened name to the commonest category that has it."""
+        pairs = reversed(self._exact.items()) if self.is_loose else ()
+        return {loosened(name): code for name, code in pairs}
+
+    def codes(self, names: NDArray[Any]) -> Codes:
+        different, places = distinct(names)
+        exact = self._exact
+        found = [
+            exact[n] if n in exact else self._loose.get(loosened(n), UNSEEN) for n in different
+        ]
+        return np.array(found, np.intp)[places]
+
+    def raised(self, codes: Codes) -> NDArray[np.bool_]:
+        """Make the flags, of shape (n_rows, n_flags)."""
+        return self.flags[codes][:, None] == np.arange(self.n_flags)
+
+
+def _categories(names: NDArray[Any]) -> list[str]:
+    """List the names, commonest first, without the rare spellings of a commoner one."""
+    counts, spellings = Counter(names), defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        spellings[loosened(name)].append(name)
+    totals = {key: sum(counts[name] for name in kin) for key, kin in spellings.items()}
+    categories, (least_rows, least_share) = [], _OWN_SPELLING
+    for key in sorted(spellings, key=lambda key: (-totals[key], key)):
+        usual, *others = spellings[key]
+        least = max(least_rows, least_share * totals[key])
+        categories += [usual, *(name for name in others if counts[name] >= least)]
+    return categories
+
+
+def _means(codes: Codes, targets: NDArray[np.float64], n_codes: int) -> NDArray[np.float32]:
+    sums = np.column_stack([np.bincount(codes, target, n_codes) for target in targets.T])
+    counts = np.bincount(codes, minlength=n_codes)[:, None]
+    means = (sums + _PRIOR_ROWS * targets.mean(axis=0)) / (counts + _PRIOR_ROWS)
+    return soft_clip(means).astype(np.float32)

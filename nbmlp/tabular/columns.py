@@ -1,268 +1,216 @@
-"""Reading a frame or an array as columns of a few kinds, and matching those to the fitted ones."""
+"""Reading a table's columns: afresh in `fit`, and afterwards as `fit` read them."""
 
+import contextlib
 import datetime
 import decimal
 import numbers
-import re
-import warnings
-import zoneinfo
-from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_array
 
-NUMBER, CATEGORY, DATE, DURATION, EMPTY = "numbers", "categories", "dates", "durations", "nothing"
-NO_CATEGORY = ""  # as in a CSV file, empty text is a missing value
+from nbmlp.tabular import dates, inference, names, written_dates, written_numbers
+from nbmlp.tabular.fields import (
+    BOTH,
+    CATEGORY,
+    DATE,
+    DURATION,
+    EMPTY,
+    NAMED_KINDS,
+    NUMBER,
+    NUMERIC_KINDS,
+    PRINTED,
+    TEXT,
+    Column,
+    Field,
+)
+from nbmlp.tabular.table import Cells, Table
+from nbmlp.training.warning import warn
 
-_SECOND = np.timedelta64(1, "s")
-_CAN_BE_NAN = float, np.generic, decimal.Decimal, datetime.datetime
+Array = NDArray[np.float64]
+
+LARGE_BATCH = 50  # rows, of which a majority that cannot be read is no accident
 _KINDS_OF_TYPES = (
     ((datetime.timedelta, np.timedelta64, datetime.time), DURATION),  # NumPy's is an integer too
     ((numbers.Real, decimal.Decimal, np.bool_), NUMBER),
     ((datetime.date, np.datetime64), DATE),
-    ((str, bytes), CATEGORY),
 )
 
 
-class Field(NamedTuple):
-    """What is remembered of a column.
-
-    Attributes
-    ----------
-    name : hashable
-        Its label in a frame, or its position in an array.
-    kind : str
-        Booleans are numbers, text is categories, and a column of missing values holds nothing.
-    zone : str or None
-        The time zone on whose clocks its dates are read.
-    """
-
-    name: Any
-    kind: str
-    zone: str | None = None
+def read_afresh(table: Table, rows: Any) -> list[Column]:
+    """Decide how to read each column from some of its rows, and read those."""
+    floats, columns = table.floats(range(len(table.labels))), []
+    for position, label in enumerate(table.labels):
+        with _blaming(label):
+            cells = Cells(floats[position]) if position in floats else table.cells(position)
+            cells = _take(cells, rows)
+            columns.append(_read(_field_of(label, cells), cells, is_fit=True))
+    return columns
 
 
-class Column(NamedTuple):
-    """Categories as an array of `str` objects; anything else as float64, with times in seconds."""
-
-    field: Field
-    values: NDArray[Any]
-
-
-class Table:
-    """The user's X. Columns are converted only when they are asked for."""
-
-    def __init__(self, X: Any) -> None:
-        self.has_names = nw.dependencies.is_into_dataframe(X)
-        if self.has_names:
-            if repeated := [name for name, n in Counter(_labels(X)).items() if n > 1]:
-                raise ValueError(f"X has several columns named {repeated[0]!r}.")
-            self._data: Any = nw.from_native(X, eager_only=True)
-            self.names = list(self._data.columns)
-            if 0 in self._data.shape:
-                raise ValueError(f"X needs a row and a column, but has shape {self._data.shape}.")
-        elif hasattr(X, "collect") or hasattr(X, "compute"):
-            raise TypeError(f"X is a lazy {type(X).__name__}. Collect or compute it first.")
-        else:
-            self._data = _as_array(X)
-            self.names = list(range(self._data.shape[1]))
-        self.n_rows = len(self._data)
-
-    def columns(self) -> list[Column]:
-        return [self._read(name) for name in self.names]
-
-    def matching(self, fields: Sequence[Field], by_name: bool, reader: str) -> list[Column]:
-        """Read the columns that stand for the fitted `fields`. By name, others are passed over."""
-        names = [field.name for field in fields]
-        if by_name and self.has_names:
-            present = set(self.names)
-            if absent := [name for name in names if name not in present]:
-                raise ValueError(f"X lacks columns that {reader} was fitted with: {absent}.")
-        elif len(self.names) != len(fields):
-            raise ValueError(
-                f"X has {len(self.names)} features, but {reader} is expecting {len(fields)} "
-                "features as input."
-            )
-        else:
-            if by_name and isinstance(names[0], str):
-                warnings.warn(
-                    f"X does not have valid feature names, but {reader} was fitted with feature "
-                    "names. They are matched by position.",
-                    stacklevel=4,
-                )
-            names = self.names
-        return [self._as(field, name) for field, name in zip(fields, names, strict=True)]
-
-    def _as(self, fitted: Field, name: Any) -> Column:
-        found, values = self._read(name, fitted.zone) if fitted.kind != EMPTY else (fitted, None)
-        if found.kind == EMPTY or values is None:
-            missing = np.array(NO_CATEGORY, object) if fitted.kind == CATEGORY else np.nan
-            return Column(fitted, np.full(self.n_rows, missing))
-        if found.kind != fitted.kind or found.zone != fitted.zone:
-            raise ValueError(
-                f"The column {fitted.name!r} held {_describe(fitted)} in fit, but now holds "
-                f"{_describe(found)}."
-            )
-        return Column(fitted, values)
-
-    def _read(self, name: Any, zone: str | None = None) -> Column:
-        try:
-            if self.has_names:
-                kind, zone, values = _read_series(self._data.get_column(name), zone)
-            else:
-                kind, zone, values = _read_array(self._data[:, name], zone)
-            if kind != CATEGORY and np.isinf(values).any():
-                raise ValueError("it holds infinity. Make that a number, or a missing value")
-        except (OverflowError, TypeError, ValueError) as error:
-            kind_of_error = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind_of_error(f"In the column {name!r} of X: {error}.") from None
-        if ((values == NO_CATEGORY) if kind == CATEGORY else np.isnan(values)).all():
-            return Column(Field(name, EMPTY), np.full(self.n_rows, np.nan))
-        return Column(Field(name, kind, zone), values)
+def read_as(fields: Sequence[Field], table: Table, by_label: bool, reader: str) -> list[Column]:
+    """Read the columns that a fitted model uses. No cell's reading depends on another."""
+    positions = table.positions([field.label for field in fields], by_label, reader)
+    used = [pair for pair in zip(fields, positions, strict=True) if not pair[0].dropped]
+    floats = table.floats([position for field, position in used if field.kind == NUMBER])
+    if np.isinf(list(floats.values())).any():
+        floats = {}  # so that the error names the column
+    columns = []
+    for field, position in used:
+        if position in floats:
+            columns.append(Column(field, floats[position]))
+            continue
+        with _blaming(field.label):
+            columns.append(_read(field, table.cells(position), is_fit=False))
+    return columns
 
 
-def _labels(frame: Any) -> Collection[Any]:
-    return getattr(frame, "column_names", None) or frame.columns
+@contextlib.contextmanager
+def _blaming(label: Any) -> Iterator[None]:
+    try:
+        yield
+    except (OverflowError, TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In the column {label!r} of X: {error}.") from None
 
 
-def _describe(field: Field) -> str:
-    if field.kind != DATE:
-        return field.kind
-    return f"dates {'with' if field.zone else 'without'} a time zone"
+def _take(cells: Cells, rows: Any) -> Cells:
+    values = cells.values
+    if isinstance(values, dates.Moments):
+        offsets = None if values.offsets is None else values.offsets[rows]
+        return Cells(dates.Moments(values.clock[rows], offsets, values.zone))
+    return cells._replace(values=values[rows])
 
 
-def _as_array(X: Any) -> NDArray[Any]:
-    return check_array(unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
-
-
-def unmasked(values: Any) -> Any:
-    """Keep what NumPy would lose in making an array: a mask, and numbers or NaN beside text."""
-    if np.ma.isMaskedArray(values):
-        values = values.tolist()
-    return np.array(values, object) if isinstance(values, list | tuple) else values
-
-
-Reading = tuple[str, str | None, NDArray[Any]]  # a kind, a time zone and values
-
-
-def _read_series(series: Any, zone: str | None) -> Reading:
-    dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        return NUMBER, None, series.cast(nw.Float64).to_numpy().astype(float, copy=False)
-    if dtype == nw.Datetime and dtype.time_zone:
-        offset = _fixed_offset(zone := zone or dtype.time_zone)
-        local = series.dt.convert_time_zone(zone if offset is None else "UTC")
-        seconds = _seconds(local.dt.replace_time_zone(None).to_numpy())
-        return DATE, zone, seconds + (offset.utcoffset(None).total_seconds() if offset else 0)
-    if dtype in (nw.Datetime, nw.Duration):
-        return _read_array(series.to_numpy(), None)
-    if hasattr(getattr(series.to_native(), "array", None), "to_timestamp"):  # pandas' periods
-        return _read_array(series.to_native().array.to_timestamp().to_numpy(), None)
-    values = np.fromiter(series.to_list(), object, len(series))
-    values[series.is_null().to_numpy()] = None
-    if dtype in (nw.Categorical, nw.Enum):  # pandas' objects pass for text on their first rows
-        return CATEGORY, None, _as_text(values)
-    return _read_array(values, zone)
-
-
-def _read_array(values: NDArray[Any], zone: str | None) -> Reading:
-    if values.dtype.kind in "biuf":
-        return NUMBER, None, values.astype(float)
-    if values.dtype.kind in "Mm":
-        return DATE if values.dtype.kind == "M" else DURATION, None, _seconds(values)
-    values = values.astype(object)
-    values[is_missing(values)] = None
-    examples = {_kind_of(cls): value for cls, value in _by_type(values).items()}
-    if len(examples) > 1:
-        found = " and ".join(f"{kind} such as {value!r}" for kind, value in examples.items())
-        raise ValueError(f"it mixes {found}. Convert it to one kind, with None for what is missing")
-    kind = next(iter(examples), CATEGORY)
-    if kind == CATEGORY:
-        return kind, None, _as_text(values)
-    if kind == DATE:
-        return _read_dates(values, zone)
-    if kind == DURATION:
-        return kind, None, _seconds(np.fromiter(map(_elapsed, values), "timedelta64[us]"))
-    return kind, None, values.astype(float)
-
-
-def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Find None, NaN, NaT and pandas' NA."""
-
-    def is_absent(value: Any) -> bool:
-        if isinstance(value, _CAN_BE_NAN):
-            return bool(value != value)
-        return value is None or type(value).__name__ == "NAType"
-
+def _field_of(label: Any, cells: Cells) -> Field:
+    values = cells.values
+    if isinstance(values, dates.Moments):
+        return Field(label, DATE, values.zone)
+    if cells.is_categorical:
+        return Field(label, CATEGORY)
     if values.dtype != object:
-        return values != values
-    return np.fromiter(map(is_absent, values.flat), bool).reshape(values.shape)
+        return Field(label, DURATION if values.dtype.kind == "m" else NUMBER)
+    kinds = _kinds_of_cells(values)
+    typed = {kind: values[kinds == kind][0] for kind in sorted(set(kinds) - {EMPTY, TEXT})}
+    if len(typed) > 1:
+        found = " and ".join(f"{kind} such as {value!r}" for kind, value in typed.items())
+        raise ValueError(f"it mixes {found}. Convert it to one kind, with None for what is missing")
+    if not typed:
+        return inference.field_of(label, names.names_of(values))
+    (kind,) = typed
+    zone = dates.from_objects(values[kinds == kind]).zone if kind == DATE else None
+    if TEXT not in kinds:
+        return Field(label, kind, zone)
+    field = inference.field_of(label, names.names_of(values))  # as a spreadsheet mixes them
+    return field._replace(zone=zone) if zone and field.kind == DATE else field
 
 
-def _by_type(values: NDArray[Any]) -> dict[type, Any]:
-    """Give an example of each type of object that is not missing."""
-    examples = dict(zip(map(type, values), values, strict=True))
-    return {cls: value for cls, value in examples.items() if value is not None}
+def _kinds_of_cells(values: NDArray[Any]) -> NDArray[Any]:
+    """Give each object's kind: `EMPTY` if it is missing, and `TEXT` if it is no number or time."""
+    by_type = {cls: _kind_of_type(cls) for cls in set(map(type, values))}
+    kinds = np.array([by_type[type(value)] for value in values], object)
+    kinds[names.is_missing(values)] = EMPTY
+    return kinds
 
 
-def _kind_of(cls: type) -> str:
-    for types, kind in _KINDS_OF_TYPES:
-        if issubclass(cls, types):
-            return kind
-    if issubclass(cls, Collection | complex):
-        raise TypeError(
-            f"it holds a {cls.__name__}, but each argument must be a string, a number or a date"
+def _kind_of_type(cls: type) -> str:
+    if cls.__name__ == "Period":  # pandas'
+        return DATE
+    return next((kind for types, kind in _KINDS_OF_TYPES if issubclass(cls, types)), TEXT)
+
+
+def _read(field: Field, cells: Cells, is_fit: bool) -> Column:
+    values, column = cells.values, Column(field)
+    if field.kind in NAMED_KINDS:
+        name = names.printed_name if field.kind == PRINTED else names.name_of
+        column = column._replace(names=names.names_of(_as_objects(values), name))
+    if field.kind in NUMERIC_KINDS:
+        column = column._replace(numbers=_as_numbers(field, values, is_fit))
+    return column
+
+
+def _as_objects(values: NDArray[Any] | dates.Moments) -> NDArray[Any]:
+    if not isinstance(values, dates.Moments):
+        return np.fromiter(values, object) if values.dtype.kind == "m" else values.astype(object)
+    import pandas as pd
+
+    utc = np.round(values.on_clock_of("UTC") * 1e6).astype("datetime64[us]")
+    return pd.DatetimeIndex(utc, tz=values.zone and "UTC").astype(object).to_numpy()
+
+
+def _as_numbers(field: Field, values: NDArray[Any] | dates.Moments, is_fit: bool) -> Array:
+    """Read numbers, or dates and durations as seconds."""
+    if isinstance(values, dates.Moments):
+        result = _on_fitted_clock(field, values)
+    elif values.dtype.kind == "m":
+        result = _checked(field, DURATION, dates.seconds(values))
+    elif values.dtype != object:
+        result = _checked(field, NUMBER, values.astype(float, copy=False))
+    else:
+        result, kinds = np.full(len(values), np.nan), _kinds_of_cells(values)
+        for kind in sorted(set(kinds) - {EMPTY}):
+            rows = kinds == kind
+            result[rows] = _from_objects(field, kind, values[rows])
+        if not is_fit and field.kind != BOTH:
+            unread = names.names_of(values[np.isnan(result) & (kinds == TEXT)])
+            _check_unread(field, unread.tolist(), len(values))
+    if np.isinf(result).any():
+        raise ValueError("it holds infinity. Make that a number, or a missing value")
+    return result
+
+
+def _from_objects(field: Field, kind: str, values: NDArray[Any]) -> Array:
+    if kind == DATE:
+        return _on_fitted_clock(field, dates.from_objects(values))
+    if kind == DURATION:
+        return _checked(field, kind, np.fromiter(map(dates.elapsed, values), float))
+    if kind == NUMBER:
+        return _checked(field, kind, values.astype(float))
+    texts, codes = names.distinct(names.names_of(values))
+    if field.kind == DATE:
+        moments = written_dates.parse(texts, *field.notation or [written_dates.ISO])
+        return _on_fitted_clock(field, moments)[codes]
+    if field.kind == DURATION:
+        return written_dates.parse_durations(texts)[codes]
+    return written_numbers.parse(texts, written_numbers.Notation(*field.notation))[codes]
+
+
+def _on_fitted_clock(field: Field, moments: dates.Moments) -> Array:
+    clock = _checked(field, DATE, moments.clock)
+    if bool(moments.zone) != bool(field.zone) and not np.isnan(clock).all():
+        was, now = ("with", "without") if field.zone else ("without", "with")
+        raise ValueError(f"it held dates {was} a time zone in fit, but now holds dates {now} one")
+    return moments.on_clock_of(field.zone)
+
+
+def _checked(field: Field, kind: str, values: Array) -> Array:
+    """Refuse values of another kind than the field's. Missing ones have no kind."""
+    if kind != (NUMBER if field.kind == BOTH else field.kind) and not np.isnan(values).all():
+        raise ValueError(f"it held {field.kind} in fit, but now holds {kind}")
+    return values
+
+
+def _check_unread(field: Field, texts: list[str], n_rows: int) -> None:
+    """Let stray cells count as missing, but not a column in another form than it had in `fit`."""
+    texts = [text for text in texts if text != names.MISSING and text not in field.strays]
+    different = list(dict.fromkeys(texts))
+    if field.kind == NUMBER:
+        is_value = written_numbers.are_quantities(different)
+    else:
+        is_value = np.array(
+            [text[0] != "#" and written_numbers.has_digit(text) for text in different]
         )
-    return CATEGORY
-
-
-def _as_text(values: NDArray[Any]) -> NDArray[Any]:
-    """Name each category. A missing value turns whole numbers into floats, so 1.0 is named as 1."""
-
-    def name(value: Any) -> str:
-        if isinstance(value, float) and value.is_integer():
-            return str(int(value))
-        return NO_CATEGORY if value is None or value != value else str(value)
-
-    names = {value: name(value) for value in set(values)}
-    return np.fromiter(map(names.get, values), object, len(values))
-
-
-def _elapsed(value: Any) -> Any:
-    """Count a time of day from midnight."""
-    if not isinstance(value, datetime.time):
-        return value
-    first = datetime.datetime.min
-    return datetime.datetime.combine(first, value, None) - first
-
-
-def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
-    return (times - np.datetime64(0, "s") if times.dtype.kind == "M" else times) / _SECOND
-
-
-def _fixed_offset(zone: str) -> Any:
-    """Read a zone such as pandas' ``UTC+02:00``, which other libraries do not know."""
-    match = re.fullmatch(r"(?:UTC)?([+-]\d\d:\d\d)", zone)
-    return datetime.datetime.strptime(match[1], "%z").tzinfo if match else None
-
-
-def _clock(zone: str) -> Any:
-    if zone == "UTC":  # Windows has no database of zones, unless tzdata is installed
-        return datetime.UTC
-    return _fixed_offset(zone) or zoneinfo.ZoneInfo(zone)
-
-
-def _read_dates(values: NDArray[Any], zone: str | None) -> Reading:
-    """Read Python's dates. Each may have a zone of its own, so by default those are read in UTC."""
-    are_aware = {getattr(x, "tzinfo", None) is not None for x in values if x is not None}
-    if len(are_aware) > 1:
-        raise ValueError("it mixes dates with and without a time zone")
-    if are_aware == {True}:
-        clock = _clock(zone := zone or "UTC")
-        local = (x and x.astimezone(clock).replace(tzinfo=None) for x in values)
-        return DATE, zone, _seconds(np.fromiter(local, "datetime64[us]"))
-    return DATE, None, _seconds(values.astype("datetime64[us]"))
+    values = {text for text, is_one in zip(different, is_value, strict=True) if is_one}
+    others = [text for text in texts if text in values]
+    are_most = len(texts) > n_rows / 2
+    if len(others) > n_rows / 20 or (are_most and len(different) > 2):
+        raise ValueError(
+            f"it held {field.kind} in fit, but {(others or texts)[0]!r} cannot be read as those "
+            f"were. Convert it to {field.kind}, with None for what is missing"
+        )
+    if are_most and n_rows >= LARGE_BATCH:
+        warn(
+            f"Most of the column {field.label!r} holds text such as {texts[0]!r} in place of "
+            f"{field.kind}, and counts as missing.",
+        )

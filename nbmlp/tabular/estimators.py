@@ -1,6 +1,5 @@
 """The tabular classifier and regressor."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -12,13 +11,14 @@ from nbmlp.estimators import labels
 from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.regressor import MLPRegressor
-from nbmlp.estimators.scaling import Scaling, allowed_scaling, measure
+from nbmlp.estimators.scaling import Scaling, allowed_scaling, is_robust, measure_for
 from nbmlp.network.parts import Loss
 from nbmlp.registry import bind
 from nbmlp.tabular.base import BaseTabularMLP, Weights
 
 T = TypeVar("T", bound=type)
 
+_FARTHEST = 1000.0  # scales from the offset, for a target of a robust loss
 _SHARED = """\
 member_params : dict, default=None
     Parameters of the members, in place of the defaults: for example ``{"dropout": 0.2}``.
@@ -96,12 +96,14 @@ class TabularMLPClassifier(ClassifierMixin, BaseTabularMLP):
         self.classes_ = labels.find_classes(y)
         return labels.encode(y, self.classes_, np.int64)[:, 0]
 
-    def _for_members(self, y: NDArray[Any], weights: Weights) -> NDArray[Any]:
-        return self.classes_[y]
+    def _read_validation_targets(self, y: NDArray[Any], trained: NDArray[Any]) -> NDArray[Any]:
+        known = set(self.classes_[np.unique(trained)].tolist())
+        if unknown := [label for label in dict.fromkeys(y.tolist()) if label not in known]:
+            raise ValueError(f"it has classes that y lacks: {unknown}.")
+        return labels.encode(y, self.classes_, np.int64)[:, 0]
 
-    def _has_weight(self, y: NDArray[Any]) -> Any:
-        given = self.class_weight if isinstance(self.class_weight, Mapping) else {}
-        return np.array([given.get(label) != 0 for label in self.classes_.tolist()])[y]
+    def _for_members(self, y: NDArray[Any]) -> NDArray[Any]:
+        return self.classes_[y]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Average the members' probabilities.
@@ -116,7 +118,9 @@ class TabularMLPClassifier(ClassifierMixin, BaseTabularMLP):
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of `classes_`.
         """
-        mean = self._average(X, "predict_proba")
+        return self._predict(X, "predict_proba", self._for_every_class)
+
+    def _for_every_class(self, mean: NDArray[np.float64]) -> NDArray[np.float64]:
         result = np.zeros((len(mean), len(self.classes_)))  # members lack a class without weight
         columns = np.searchsorted(self.classes_, self.estimators_[0].classes_)
         result[:, columns] = mean / mean.sum(axis=1, keepdims=True)
@@ -135,7 +139,7 @@ class TabularMLPClassifier(ClassifierMixin, BaseTabularMLP):
         ndarray of shape (n_samples,)
             The labels.
         """
-        best = self._average(X, "predict_proba").argmax(axis=1)
+        best = self._predict(X, "predict_proba", lambda mean: mean.argmax(axis=1))
         return self.estimators_[0].classes_[best]
 
 
@@ -179,15 +183,25 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
             raise ValueError(f"y holds {y.dtype}. Convert it to numbers, in a unit of your choice.")
         return check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
 
-    def _for_members(self, y: NDArray[Any], weights: Weights) -> NDArray[Any]:
+    def _read_validation_targets(self, y: NDArray[Any], trained: NDArray[Any]) -> NDArray[Any]:
+        return self._read_targets(y)
+
+    def _choose_units(self, y: NDArray[Any], weights: Weights) -> None:
         loss, scaling = bind(Loss, self.loss), Scaling(np.zeros(1), np.ones(1))
         self._new_member()._check_targets(y[:, None], loss)  # while the values are the user's own
         if (allowed := allowed_scaling(loss)) != "none":
-            scaling = measure(y[:, None], weights, centre=allowed == "standardize")
+            scaling = measure_for(loss, y[:, None], weights)
         self.target_offset_, self.target_scale_ = scaling
         if allowed == "standardize" and y.min() == y.max():  # the members can only add noise
             self.target_scale_ = np.zeros(1)
-        return scaling.apply(y)
+
+    def _for_members(self, y: NDArray[Any]) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            scaled = (y - self.target_offset_) / (self.target_scale_ or 1.0)
+        if not is_robust(bind(Loss, self.loss)):
+            return scaled
+        # A farther target has the same slope, and in float32 its loss would drown the others'.
+        return np.clip(scaled, -_FARTHEST, _FARTHEST)
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Average the members' predictions.
@@ -202,5 +216,7 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
         ndarray of shape (n_samples,)
             The predictions, in the units of y.
         """
-        mean = self._average(X, "predict")
+        return self._predict(X, "predict", self._in_units_of_y)
+
+    def _in_units_of_y(self, mean: NDArray[np.float64]) -> NDArray[np.float64]:
         return Scaling(self.target_offset_, self.target_scale_).undo(mean)

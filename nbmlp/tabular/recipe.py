@@ -1,4 +1,4 @@
-"""The members' default settings, and the rows that each holds out."""
+"""The members' default settings."""
 
 import math
 from typing import Any
@@ -7,17 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp.estimators.design import bind_activations
+from nbmlp.estimators.many import fit_many
 from nbmlp.estimators.parameters import hidden_widths
 from nbmlp.network.bound import n_pieces
-from nbmlp.training.selection import Rows
 
-TINY = 64  # rows; a table with no more has none to spare for validation
-N_FOLDS = 8
+MOST_EPOCHS = 120
 
 
-def default_params(n_rows: int, validates: bool) -> dict[str, Any]:
-    """Choose a member's parameters, for a table of so many rows."""
-    batch_size = int(np.clip(n_rows // 8, 32, 256)) if validates else n_rows
+def default_params(n_rows: int, length: int | None) -> dict[str, Any]:
+    """Choose the parameters of a member that trains for a `length` of epochs, or stops early."""
+    batch_size, validates = min(n_rows, int(np.clip(n_rows // 7, 32, 256))), length is None
     steps_per_epoch = math.ceil(n_rows / batch_size)
     return {
         "hidden_layer_sizes": (192, 192, 192),
@@ -32,7 +31,7 @@ def default_params(n_rows: int, validates: bool) -> dict[str, Any]:
         "learning_rate": "cosine",
         "learning_rate_init": 0.005,
         "beta_2": 0.95,
-        "max_iter": 120,
+        "max_iter": length or MOST_EPOCHS,
         "average": 1 - 1 / min(3 * steps_per_epoch, 100),
         "early_stopping": validates,
         "n_iter_no_change": int(np.clip(600 // steps_per_epoch, 3, 20)) if validates else np.inf,
@@ -55,15 +54,17 @@ def without_bins(
     return [mask, *[None] * len(hidden)]
 
 
-def held_out_rows(
-    strata: NDArray[np.int64], has_weight: Any, n_members: int, random_state: np.random.RandomState
-) -> list[NDArray[np.bool_]]:
-    """Mark a fold for each member, with its share of each stratum. A lone row is in no fold."""
-    masks: list[NDArray[np.bool_]] = []
-    is_spare = (np.bincount(strata)[strata] > 1) & has_weight
-    while len(masks) < n_members:
-        order: Rows = random_state.permutation(np.flatnonzero(is_spare))
-        folds = np.full(len(strata), -1)
-        folds[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(order)) % N_FOLDS
-        masks += [folds == fold for fold in range(N_FOLDS)]
-    return masks[:n_members]
+def fit_members(
+    members: list[Any],
+    features: NDArray[np.float32],
+    y: NDArray[Any],
+    weights: NDArray[np.float64],
+    trained: list[Any] | None,
+    held_out: list[Any] | None,
+    **options: Any,
+) -> None:
+    """Call `fit_many`, with weights whose mean is 1."""
+    shares = None if weights.min() == weights.max() else weights / weights.mean()
+    fit_many(
+        members, features, y, trained, sample_weight=shares, validation_rows=held_out, **options
+    )

@@ -8,15 +8,15 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from nbmlp import MLPClassifier, TabularMLPClassifier
+from nbmlp import MLPClassifier, TabularMLPClassifier, TabularMLPRegressor
 from nbmlp.estimators.state import FORMAT_VERSION
+from nbmlp.tabular import storage
 
-TABULAR_PATH = Path(__file__).with_name("tabular_1.pickle")
 
-
-def path_of(version):
-    return Path(__file__).with_name(f"format_{version}.pickle")
+def path_of(version, kind="format"):
+    return Path(__file__).with_name(f"{kind}_{version}.pickle")
 
 
 def plain_record():
@@ -38,8 +38,35 @@ def tabular_record():
     return {"model": saved, "X": X, "before": model.predict_proba(X)}
 
 
+def frame_record():
+    """Fit a regressor to a frame, and predict cells that each format reads in its own way."""
+    rng, n_rows = np.random.default_rng(0), 120
+    hours = rng.integers(20_000, size=n_rows).tolist()
+    start = datetime.datetime(2020, 1, 1, tzinfo=datetime.timezone(datetime.timedelta(hours=9)))
+    X = {
+        "void": [None] * n_rows,
+        "digits": [str(n) for n in rng.integers(40, size=n_rows)],
+        "flag": [None, *(rng.random(n_rows - 1) < 0.2).tolist()],
+        "constant": [7] * n_rows,
+        "colour": ["lone", *rng.choice(["red", "Red", "blue"], n_rows - 1).tolist()],
+        "price": [f"${hour:,}" for hour in hours],
+        "day": [f"2024-01-{1 + hour % 28:02}" for hour in hours],
+        "when": [start + datetime.timedelta(hours=hour) for hour in hours],
+        "note": [f"{'late' if hour % 2 else 'fine'} parcel {hour}" for hour in hours],
+    }
+    y = [hour % 24 + 20 * (hour % 2) + int(n) for hour, n in zip(hours, X["digits"], strict=True)]
+    model = TabularMLPRegressor(2, member_params={"hidden_layer_sizes": (4,)}, random_state=0)
+    saved = pickle.dumps(model.fit(pd.DataFrame(X), y), protocol=5)
+    X["colour"][:3], X["digits"][:2] = ["BLUE", " blue", "new"], ["07", "99"]
+    return {"model": saved, "X": X, "before": model.predict(pd.DataFrame(X))}
+
+
 def main():
-    for path, make in (path_of(FORMAT_VERSION), plain_record), (TABULAR_PATH, tabular_record):
+    for path, make in [
+        (path_of(FORMAT_VERSION), plain_record),
+        (path_of(storage.FORMAT_VERSION, "tabular"), tabular_record),
+        (path_of(storage.FORMAT_VERSION, "frame"), frame_record),
+    ]:
         if not path.exists():
             path.write_bytes(pickle.dumps(make(), protocol=5))
 

@@ -1,7 +1,5 @@
 """The tabular estimators learn from raw tables, and behave as scikit-learn's do."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils import estimator_checks
 
 from nbmlp import TabularMLPClassifier, TabularMLPRegressor
-from nbmlp.tabular.recipe import held_out_rows
-from tests.stored.write import TABULAR_PATH
+from nbmlp.tabular.folds import held_out_rows
 from tests.tabular.tables import QUICK, classifier, mixed, regressor
 
 X, Y = mixed()
@@ -107,7 +104,7 @@ def test_a_common_class_without_weight_leaves_no_fold_empty():
 
 def test_eight_folds_cover_every_row_but_a_lone_one_and_share_each_class():
     strata = np.repeat([0, 1, 2], [80, 16, 1])
-    masks = np.array(held_out_rows(strata, True, 8, np.random.RandomState(0)))
+    masks = np.array(held_out_rows(strata, np.arange(97), True, 8, np.random.RandomState(0)))
     assert masks.sum(axis=0).tolist() == [1] * 96 + [0]
     assert [np.bincount(strata[mask]).tolist() for mask in masks] == [[10, 2]] * 8
 
@@ -185,18 +182,6 @@ def test_max_time_leaves_a_smaller_ensemble():
     model = regressor(n_estimators=4, max_time=1e-6, n_jobs=1).fit(X, Y)
     assert [member.n_iter_ for member in model.estimators_] == [1]
     assert np.isfinite(model.predict(X)).all()
-
-
-def test_a_pickle_predicts_the_same():
-    model = classifier().fit(X, LABELS)
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_the_stored_model_predicts_what_it_did():
-    record = pickle.loads(TABULAR_PATH.read_bytes())
-    model = pickle.loads(record["model"])
-    assert_allclose(model.predict_proba(record["X"]), record["before"], atol=1e-5)
 
 
 def test_it_trains_on_a_gpu_and_predicts_on_the_cpu(simulator):

@@ -1,0 +1,148 @@
+"""Deciding what a column of text holds: numbers, dates, codes or words."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.tabular import written_dates, written_numbers
+from nbmlp.tabular.fields import BOTH, CATEGORY, DATE, DURATION, FEW, NUMBER, TEXT, Field
+from nbmlp.tabular.names import MISSING
+from nbmlp.tabular.written_numbers import Notation, has_digit
+
+IDENTIFIER = "it is an identifier"
+
+_NEARLY_ALL = 0.9
+_COMMON = 0.05  # of the rows: words that fill so many are categories, and no accident
+_MOST_UNITS = 5  # with more, such as streets' names after house numbers, the column is text
+_MOST_DIGITS = 15  # that float64 holds exactly
+_SAMPLE = 200  # texts, which rule out most kinds quickly
+
+
+class _Texts:
+    """A column's different texts, commonest first. Marks such as ``?`` are set apart."""
+
+    def __init__(self, names: NDArray[Any]) -> None:
+        counted = Counter(names)
+        counted.pop(MISSING, None)
+        self.marks = [text for text in counted if not any(map(str.isalnum, text))]
+        for mark in self.marks:
+            del counted[mark]
+        self.texts = [text for text, _ in counted.most_common()]
+        self.counts = np.array([counted[text] for text in self.texts])
+        self.are_few = len(counted) <= min(FEW, counted.total() / 3)
+        self.sample = self.texts[:: 1 + len(counted) // _SAMPLE]
+
+    def where(self, mask: NDArray[np.bool_]) -> list[str]:
+        return [self.texts[place] for place in np.flatnonzero(mask)]
+
+    def share(self, mask: NDArray[np.bool_]) -> float:
+        """Give the share of the rows that hold some of the texts."""
+        return float(self.counts[mask].sum() / self.counts.sum())
+
+    def are_most(self, mask: NDArray[np.bool_]) -> bool:
+        return mask.mean() > 0.5 or self.share(mask) >= _NEARLY_ALL
+
+    def strays(self, is_read: NDArray[np.bool_]) -> tuple[str, ...]:
+        return tuple((self.marks + self.where(~is_read))[:FEW])
+
+    def are_accidents(self, mask: NDArray[np.bool_]) -> bool:
+        return mask.sum() <= max(3, len(mask) / 100) and self.share(mask) < 4 * _COMMON
+
+
+def field_of(label: Any, names: NDArray[Any]) -> Field:
+    """Choose how to read a column, given the name of each cell. Raise ValueError if in doubt."""
+    column = _Texts(names)
+    if column.texts:
+        for read in _as_dates, _as_durations, _as_numbers:
+            if field := read(label, column):
+                return field
+    return Field(label, TEXT)
+
+
+def _as_dates(label: Any, column: _Texts) -> Field | None:
+    if np.isnan(written_dates.parse(column.sample, written_dates.MONTH_FIRST).clock).mean() > 0.9:
+        return None
+    moments = written_dates.parse(column.texts, written_dates.MONTH_FIRST)
+    is_read = ~np.isnan(moments.clock)
+    is_numbered = np.array([has_digit(text) for text in column.texts])
+    if not column.are_most(is_read) or not _are_nearly_all(column, is_read, is_numbered):
+        return None
+    order = written_dates.find_order(column.where(is_read))
+    return Field(label, DATE, moments.zone, (order,), column.strays(is_read))
+
+
+def _are_nearly_all(column: _Texts, is_read: NDArray[np.bool_], among: NDArray[np.bool_]) -> bool:
+    return column.are_accidents(among & ~is_read) or is_read[among].mean() >= _NEARLY_ALL
+
+
+def _as_durations(label: Any, column: _Texts) -> Field | None:
+    if column.are_few or not any(":" in text for text in column.sample):  # as in 16:9
+        return None
+    is_read = ~np.isnan(written_dates.parse_durations(column.texts))
+    if is_read.mean() < _NEARLY_ALL:
+        return None
+    forms = {text.count(":"): text for text in column.where(is_read)}
+    if len(forms) > 1:
+        raise ValueError(
+            f"it has {forms[2]!r}, so {forms[1]!r} may begin with hours or with minutes. Convert it "
+            "with pandas.to_timedelta"
+        )
+    return Field(label, DURATION, strays=column.strays(is_read))
+
+
+def _as_numbers(label: Any, column: _Texts) -> Field | None:
+    quick = written_numbers.parse(column.sample, written_numbers.find_notation(column.sample))
+    if np.isnan(quick).all() and not written_numbers.are_quantities(column.sample).any():
+        return None
+    notation = written_numbers.find_notation(column.texts)
+    values = written_numbers.parse(column.texts, notation)
+    is_read = ~np.isnan(values)
+    if notation != Notation() or not is_read.all():
+        is_read &= _check_one_unit(column, notation, is_read)
+    if not is_read.any() or not column.are_most(is_read):
+        return None
+    numerals = column.where(is_read)
+    is_whole = bool((values[is_read] == np.round(values[is_read])).all())
+    has_prefix = notation.before and not written_numbers.is_currency(notation.before)
+    if has_prefix and (is_whole or column.are_few):  # "shop 12", unlike "USD 12.50"
+        return None
+    if any(map(_is_code, numerals)):
+        return Field(label, CATEGORY)
+    written_numbers.check_one_reading(numerals, notation)
+    field = Field(label, NUMBER, None, tuple(notation), column.strays(is_read))
+    if column.share(~is_read) >= _COMMON and (column.are_few or (~is_read).sum() > 1):
+        return field._replace(kind=BOTH)
+    # With nothing that `read_csv` would stumble on, whole numbers are text by the user's choice.
+    if field.strays or notation != Notation() or not is_whole or not all(map(has_digit, numerals)):
+        return field
+    if column.counts.max() == 1 and len(values) > FEW and np.ptp(values) < 2 * len(values):
+        return field._replace(dropped=IDENTIFIER)
+    return field._replace(kind=BOTH) if column.counts.mean() >= 2 else field
+
+
+def _check_one_unit(column: _Texts, notation: Notation, is_read: NDArray[np.bool_]) -> Any:
+    """Refuse amounts in several units or notations, and return a mask of those to read."""
+    units = [written_numbers.unit_of(text) for text in column.texts]
+    is_zero = written_numbers.parse(column.texts, notation) == 0
+    is_own = is_read & (is_zero | [unit == notation[2:] for unit in units])
+    if notation == Notation():
+        is_own = is_read
+    is_other = written_numbers.are_quantities(column.texts) & ~is_own
+    if column.are_few or not is_other.any() or column.are_accidents(is_other):
+        return is_read if not column.are_few else is_own | column.are_accidents(is_other)
+    found = Counter(unit for unit, other in zip(units, is_other, strict=True) if other)
+    n_usual = is_own.sum() + sum(count for _, count in found.most_common(_MOST_UNITS - 1))
+    if n_usual >= _NEARLY_ALL * len(units) and is_own.any():
+        raise ValueError(
+            f"it mixes units or notations, as in {column.where(is_own)[0]!r} and "
+            f"{column.where(is_other)[0]!r}. Convert it to numbers in one unit, or type it as "
+            "categorical"
+        )
+    return is_own
+
+
+def _is_code(numeral: str) -> bool:
+    """Recognise digits that a number would not keep: a leading zero, or very many."""
+    return numeral.isdecimal() and (len(numeral) > _MOST_DIGITS or numeral != str(int(numeral)))

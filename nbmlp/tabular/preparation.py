@@ -1,0 +1,99 @@
+"""From the training rows as they were read, to the members' features, weights and groups."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.estimators.scaling import tamed
+from nbmlp.tabular import repeats, screening
+from nbmlp.tabular.fields import CATEGORY, TEXT, Column, Field, take
+from nbmlp.tabular.inference import IDENTIFIER
+from nbmlp.tabular.names import MISSING, distinct, loosened
+from nbmlp.tabular.preprocessing import Features, Preprocessor
+from nbmlp.tabular.supervision import Supervision
+
+_IRRELEVANT = "a model did better without it"
+
+
+class Rows(NamedTuple):
+    """Some rows of a table. `y` is a quantity or class numbers, and `groups` are numbers from 0."""
+
+    columns: list[Column]
+    y: NDArray[Any]
+    weights: NDArray[np.float64]
+    groups: NDArray[np.int64] | None = None
+
+
+class Prepared(NamedTuple):
+    """How each column is read and encoded, and the training rows once copies have been merged."""
+
+    fields: list[Field]
+    preprocessor: Preprocessor
+    features: Features
+    y: NDArray[Any]
+    weights: NDArray[np.float64]
+    groups: NDArray[np.int64]
+
+    @property
+    def is_quantity(self) -> bool:
+        return self.y.dtype.kind == "f"
+
+    @property
+    def strata(self) -> NDArray[np.int64]:
+        return np.zeros(len(self.y), np.int64) if self.is_quantity else self.y
+
+
+def prepare(given: Rows, settings: dict[str, Any], deadline: float) -> Prepared:
+    """Drop what cannot help, merge and group copies, and fit the encoders.
+
+    `settings` has the seed, the device and the threads. Screening gives up at the `deadline`.
+    """
+    seed = settings["random_state"]
+    fields = [c.field._replace(dropped=c.field.dropped or _uselessness(c)) for c in given.columns]
+    used = [place for place, field in enumerate(fields) if not field.dropped]
+    columns, y, weights, groups = _without_copies(
+        given._replace(columns=[given.columns[place] for place in used]), seed
+    )
+    supervision = Supervision.of(y if y.dtype.kind == "i" else tamed(y), groups, seed)
+    preprocessor, features = Preprocessor.fit(columns, supervision)
+    if screening.is_worthwhile(len(columns), len(y)):
+        smooth = slice(features.shape[1] - preprocessor.n_bins)
+        owners = preprocessor.owners(columns)[smooth]
+        screen = screening.Screen(features[:, smooth], owners, supervision, weights, settings)
+        if (kept := screen.relevant_columns(groups, deadline)) is not None:
+            for place in np.delete(used, kept):
+                fields[place] = fields[place]._replace(dropped=_IRRELEVANT)
+            preprocessor, features = Preprocessor.fit([columns[k] for k in kept], supervision)
+    return Prepared(fields, preprocessor, features, y, weights, groups)
+
+
+def _uselessness(column: Column) -> str:
+    """Say why a column can tell nothing, if that is so."""
+    field, numbers, names = column
+    if names is None:
+        is_missing = np.isnan(np.asarray(numbers))
+        is_constant = bool((numbers == np.asarray(numbers)[0]).all())
+    else:
+        is_missing, is_constant = names == MISSING, bool((names == names[0]).all())
+    if is_missing.all():
+        return "it is empty"
+    if is_constant:
+        return "it is constant"
+    if names is None or is_missing.any() or len(texts := distinct(names)[0]) < len(names):
+        return ""
+    words = {"".join(filter(str.isalpha, loosened(text))) for text in texts}
+    return IDENTIFIER if field.kind == CATEGORY or (field.kind == TEXT and len(words) == 1) else ""
+
+
+def _without_copies(given: Rows, seed: int) -> tuple[list[Column], Any, Any, NDArray[np.int64]]:
+    """Merge the exact copies, and group the near ones unless the user has grouped the rows."""
+    own_groups = [] if given.groups is None else [given.groups]
+    arrays = [values for column in given.columns for values in column.views()]
+    kept, weights = repeats.merge_copies([*arrays, given.y, *own_groups], given.weights)
+    y = given.y[kept]
+    if given.groups is None:
+        groups = repeats.group_near_copies([values[kept] for values in arrays], y, seed)
+    else:
+        groups = repeats.as_codes(given.groups[kept])
+    return take(given.columns, kept), y, weights, groups

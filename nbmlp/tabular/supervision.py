@@ -1,0 +1,46 @@
+"""What encoders may learn from y, and the folds that keep a row's own target from its features."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbmlp.estimators.scaling import measure
+
+_N_FOLDS = 5
+
+
+class Supervision(NamedTuple):
+    """The training rows' targets, and a fold for each row. The rows of a group share theirs."""
+
+    y: NDArray[Any]  # a quantity, or class numbers
+    folds: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, y: NDArray[Any], groups: NDArray[np.int64], seed: int) -> "Supervision":
+        order = np.random.RandomState(seed).permutation(groups.max() + 1)
+        return cls(y, order[groups] % _N_FOLDS)
+
+    @property
+    def is_quantity(self) -> bool:
+        return self.y.dtype.kind == "f"
+
+    @property
+    def strata(self) -> NDArray[np.int64]:
+        return np.zeros(len(self.y), np.int64) if self.is_quantity else self.y
+
+    def targets(self, most: int) -> NDArray[np.float64]:
+        """Standardise the quantity, or a flag for each of the `most` commonest classes."""
+        columns = self.y[:, None]
+        if not self.is_quantity:
+            counts = np.bincount(self.y)
+            common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+            columns = (columns == common[: most if len(common) > 2 else 1]).astype(float)
+        return measure(columns, None, centre=True).apply(columns)
+
+    def splits(self) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
+        """Yield the rows to learn from, and those to encode with what was learned."""
+        for fold in np.unique(self.folds):
+            if (others := self.folds != fold).any():
+                yield others, ~others
