@@ -4,28 +4,52 @@ import contextlib
 import functools
 import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import psutil
 
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import shape_of
 from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import Data, Options
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_OWN_CGROUPS = Path("/proc/self/cgroup")  # lines of "number:controllers:/path"
+_CGROUP_MOUNT = Path("/sys/fs/cgroup")
+# By controller, which also names a folder in the mount. Version 2 of cgroups names none.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 _FULL_BATCH_VECTORS = {"lbfgs": 25}  # SciPy's ten pairs of corrections, and five more
 _FEWEST_BLOCK_ROWS = 200
 
 
 @functools.cache
 def memory_limit() -> float:
-    """Find the bytes of memory in this machine or container; infinity if the system hides that."""
+    """Find the bytes that the machine and this process's cgroups allow; infinity if unknown."""
     limits = [math.inf]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
+    with contextlib.suppress(OSError):  # Linux without /proc
+        limits.append(psutil.virtual_memory().total)
+    for path in _cgroup_limit_files():
         with contextlib.suppress(OSError, ValueError):  # "max" is no limit
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_limit_files() -> Iterator[Path]:
+    """Yield where this process's cgroup and each of its ancestors would keep a memory limit.
+
+    Slurm limits a job, and runs its tasks some levels below. A container may have its own group
+    mounted as the root while /proc gives the host's path, so not all of these files exist.
+    """
+    own = {}
+    with contextlib.suppress(OSError, ValueError):
+        for line in os.fsdecode(_OWN_CGROUPS.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            own.update(dict.fromkeys(controllers.split(","), path))
+    for controller, name in _LIMIT_FILES.items():
+        group = PurePosixPath(own.get(controller, "").lstrip("/"))
+        if ".." not in group.parts:  # a group outside this cgroup namespace is not mounted
+            for enclosing in (group, *group.parents):
+                yield _CGROUP_MOUNT / controller / enclosing / name
 
 
 def count_weights(network: Network) -> int:
