@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -61,8 +62,18 @@ def allowance(name, expected):
     return abs(expected)
 
 
+def is_beside_a_pole(x):
+    """Mark where `lgamma` and `lgammaf` of Microsoft's C runtime are wrong, by up to 0.02.
+
+    Called directly, ucrtbase.dll 10.0.26100 gives 0.4934 for 0.4962 at -6.999879167, and loses
+    more digits the closer x is above a large negative integer. Elsewhere it is within 5 ulps.
+    """
+    return (x < -5.5) & (abs(x - np.rint(x)) < 0.002)
+
+
 @np.errstate(all="ignore")
-def test_error_in_ulps(open_workspace, dtype):
+def test_error_in_ulps(open_workspace, dtype, request):
+    is_cpu = request.node.callspec.params["open_workspace"] == "cpu"
     rng, info, errors = np.random.default_rng(0), np.finfo(dtype), {}
     arguments = [
         spread_out(rng, dtype, 10 if open_workspace.is_simulated else 100_000) for _ in range(3)
@@ -72,6 +83,10 @@ def test_error_in_ulps(open_workspace, dtype):
             expected = np.array([math.erfc(x) for x in args[0].tolist()])
         size = allowance(name, expected)
         normal = (abs(expected) > 4 * info.tiny) & (size < info.max / 4)
+        if name == "gammaln" and is_cpu and sys.platform == "win32":
+            faulty = normal & is_beside_a_pole(args[0])
+            np.testing.assert_allclose(result[faulty], expected[faulty], 8 * info.eps, 0.02)
+            normal &= ~faulty
         unit = np.spacing(size[normal].astype(dtype)).astype(float)
         errors[name] = np.max(abs(result[normal] - expected[normal]) / unit, initial=0)
         np.testing.assert_array_equal(np.isnan(result), np.isnan(expected), name)
