@@ -1,6 +1,7 @@
 """The plans that a network can be turned into. None depends on a width, so each is made once."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,14 @@ from scipy import special
 
 from nbmlp.graph.calls import Plan
 from nbmlp.graph.derivatives import gradients
-from nbmlp.graph.nodes import BATCH, Frozen, Graph, Node, Shape
+from nbmlp.graph.nodes import BATCH, Frozen, Graph, Node, Shape, ancestors
 from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.network.description import Task, targets_of
 from nbmlp.network.settings import signature
 from nbmlp.training.averaging import ITERATE, SHARE
 from nbmlp.training.optimizers import OPTIMIZERS, RATE
-from nbmlp.training.statistics import moved_with_weights, statistic_names
+from nbmlp.training.statistics import cannot_follow, moved_with_weights, statistic_names
 
 Shapes = tuple[tuple[str, Shape], ...]  # of the parameters
 TOTAL = "total"  # a prefix to the name of a parameter, for the input that sums its gradient
@@ -72,6 +73,8 @@ class _Differentiated:
             updates |= {old.detail: new for old, new in zip(moments, rest, strict=True)}
         after, share = graph.thaw(self.frozen, self.weights | moved), scalar(graph, SHARE)
         stepped = {k: after.get(f"constraint/{k}") or moved[f"stepped/{k}"] for k in gradient}
+        if step.moves_statistics:
+            self._hold_for_one_row(stepped, updates, optimizer.moments)
         stepped |= self._statistics(step, stepped)
         for name, w in self.weights.items():
             new = stepped[name]
@@ -80,6 +83,20 @@ class _Differentiated:
                 average = Symbol(graph, graph.input(name, w.shape))
                 updates[name] = (share * Symbol(graph, new) + (1 - share) * average).node
         return updates
+
+    def _hold_for_one_row(
+        self, stepped: dict[str, Node], updates: dict[str, Node], moments: Sequence[str]
+    ) -> None:
+        """Keep the weights that the statistics describe, and their moments, if `cannot_follow`."""
+        graph, names = self.graph, statistic_names(self.frozen)
+        holds = cannot_follow(graph, {name: self.weights[name] for name in names})
+        described = set(ancestors(self.outputs[f"statistic/{name}"] for name in names))
+        for name, new in stepped.items():
+            if self.weights[name] in described:
+                stepped[name] = graph.apply("where", holds, self.weights[name], new)
+                for key in (f"{moment}/{name}" for moment in moments):
+                    old = graph.input(key, new.shape)
+                    updates[key] = graph.apply("where", holds, old, updates[key])
 
     def _statistics(self, step: Step, stepped: dict[str, Node]) -> dict[str, Node]:
         """Find the running statistics' next values, given the weights after the step."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from nbmlp.backends.crew import CREW, alone
 from nbmlp.backends.interface import Workspace
 from nbmlp.graph.calls import Plan
-from nbmlp.graph.nodes import Frozen, Graph, Node
+from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node
 from nbmlp.graph.planning import plan
 from nbmlp.graph.random import SEED, STEP
 from nbmlp.graph.symbols import Symbol, scalar
@@ -56,12 +56,23 @@ def moved_with_weights(name: str, old: Symbol, before: Symbol, after: Symbol) ->
     return ((old + share * (own - old)) * ((moved + floor) / (own + floor))).node
 
 
+def cannot_follow(graph: Graph, statistics: dict[str, Node]) -> Node:
+    """Tell whether a batch has only one row, which cannot show how a step moves the statistics.
+
+    Statistics that still have their starting values describe no weights, so they need not follow.
+    """
+    weights: Any = Symbol(graph, graph.node("batch", (), (BATCH, ONE), "sample_weight"))
+    variance: Any = Symbol(graph, next(x for name, x in statistics.items() if is_variance(name)))
+    return ((np.sum(weights > 0) < 2) & np.max(variance != 1)).node
+
+
 @functools.lru_cache(maxsize=128)
-def _measuring_plan(frozen: Frozen, sparse: bool) -> Plan:
+def _measuring_plan(frozen: Frozen, sparse: bool, shapes: tuple[Any, ...], prefix: str) -> Plan:
     """Plan adding a share of each of a batch's statistics to the input ``measured/name``."""
     graph, names = Graph(), statistic_names(frozen)
+    weights = {name: graph.input(prefix + name, shape) for name, shape in shapes}
     # From a running value of 0, the next is `MOMENTUM` times the batch's own.
-    outputs = graph.thaw(frozen, dict.fromkeys(names, graph.constant(0)))
+    outputs = graph.thaw(frozen, weights | dict.fromkeys(names, graph.constant(0)))
     share, updates = scalar(graph, BATCH_SHARE) * (1 / MOMENTUM), {}
     for name in names:
         value = outputs[f"statistic/{name}"]
@@ -75,6 +86,7 @@ class Measurer:
 
     The rows pass through the network as in training, because the later layers have learned to
     expect statistics that include dropout and noise. There must be two or more, all with weight.
+    `prefix` begins the name of each weight and statistic in the workspace.
     """
 
     def __init__(
@@ -85,7 +97,9 @@ class Measurer:
         rows: Rows,
         sample_weight: NDArray[Any] | None,
         seed: int,
+        prefix: str,
     ) -> None:
+        self._prefix, shapes = prefix, tuple(network["parameters"].items())
         self._workspace, self._names = workspace, statistic_names(network["graph"])
         n_rows = min(len(rows), _MOST_ROWS)
         self._rows = np.random.default_rng(seed).choice(rows, n_rows, replace=False)
@@ -98,7 +112,7 @@ class Measurer:
             SEED: np.full(len(sums), seed),
             STEP: np.arange(len(sums)),
         }
-        measuring = _measuring_plan(network["graph"], is_sparse)
+        measuring = _measuring_plan(network["graph"], is_sparse, shapes, prefix)
         self._routine = workspace.load(measuring, batch_size, list(self._per_step))
 
     def measure(self) -> None:
@@ -108,7 +122,8 @@ class Measurer:
         for name in self._names:
             value = workspace.read(f"{_MEASURED}/{name}")
             # The batches' variances are unbiased, and training divides by the plain one.
-            workspace.write({name: value * (1 - 1 / n_rows) if is_variance(name) else value})
+            value = value * (1 - 1 / n_rows) if is_variance(name) else value
+            workspace.write({self._prefix + name: value})
 
     def _run(self) -> None:
         # A crew that is stopping interrupts every run, but its fits still need their statistics.

@@ -36,7 +36,7 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
     """Adam or SGD, for up to `max_iter` epochs."""
 
     _has_all_rows = True
-    _measurer: Measurer | None = None
+    _measurers: tuple[Measurer, ...] = ()
     _n_steps_measured = 0
 
     def _load(self) -> None:
@@ -49,7 +49,7 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
         self._has_statistics = network["couples_rows"] and bool(statistic_names(network["graph"]))
         if self._has_statistics and self._has_all_rows:
             self._load_measurer()
-        elif self._has_statistics:
+        if self._has_statistics and not self._measurers:
             step = step._replace(moves_statistics=True)
         used = {buffer.name for buffer in step_plan(step).buffers}
         self._supplied = [name for name in _PER_STEP if name in used]
@@ -82,12 +82,15 @@ class StochasticTrainer(LocalTrainer, EpochTrainer):
         rows = rows if weights is None else rows[weights[rows] > 0]
         if len(rows) > 1:
             arguments = self.network, self.is_sparse, rows, weights, seed
-            self._measurer = Measurer(self.workspace, *arguments)
+            # `partial_fit` carries on from the statistics of the optimiser's own weights.
+            prefixes = ("", f"{averaging.ITERATE}/") if self.options.average else ("",)
+            self._measurers = tuple(Measurer(self.workspace, *arguments, p) for p in prefixes)
 
     def _measure_statistics(self) -> None:
         """Bring batch normalisation's statistics up to date with the weights."""
-        if self._measurer and self._n_steps_measured != self._routine.n_steps_run:
-            self._measurer.measure()
+        if self._measurers and self._n_steps_measured != self._routine.n_steps_run:
+            for measurer in self._measurers:
+                measurer.measure()
             self._n_steps_measured = self._routine.n_steps_run
 
     def _validate(self, validator: Judge, loss: float) -> None:

@@ -1,6 +1,7 @@
 """Batch normalisation predicts with statistics of the weights that are kept."""
 
 import _thread
+import copy
 import signal
 
 import numpy as np
@@ -106,7 +107,10 @@ def test_the_statistics_of_partial_fit_move_with_the_weights(dtype):
 def test_a_gpu_finds_the_same_statistics(gpu, method):
     params = {"hidden_layer_sizes": 2, "batch_size": 4, "max_iter": 1, "dtype": "float64"}
     models = (normalized(device=device, **params) for device in ("cpu", "cuda"))
-    cpu, cuda = (getattr(model, method)(X[:7, :2], y[:7]).learned_params_ for model in models)
+    fitted = (
+        getattr(model, method)(X[:7, :2], y[:7]).set_params(batch_size="auto") for model in models
+    )
+    cpu, cuda = (model.partial_fit(X[:1, :2], y[:1]).learned_params_ for model in fitted)
     for name, values in cpu.items():
         assert_allclose(cuda[name], values, rtol=1e-6, atol=1e-9)
 
@@ -117,3 +121,31 @@ def test_a_stream_passes_over_a_batch_of_one_row_as_the_ordinary_path_does():
         model.partial_fit(X[:33], y[:33])
         ordinary = ordinary._view().partial_fit(X[:33], y[:33])
     assert_equal(model.predict(X), ordinary.predict(X))
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"solver": "sgd"}, {"average": 0.9}, {"hidden_layer_sizes": (9, 9)}], ids=str
+)
+def test_single_rows_do_no_harm_to_a_fitted_model(params):
+    X, y = with_a_year(1000)
+    settings = {"hidden_layer_sizes": 30, "batch_size": 200, "max_iter": 40} | params
+    model = normalized(**settings).fit(X, y).set_params(learning_rate_init=1e-3, batch_size="auto")
+    before, ordinary = model.score(X, y), copy.deepcopy(model)
+    for i in range(5):  # the later calls take the shortcut
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+        ordinary = ordinary._view().partial_fit(X[i : i + 1], y[i : i + 1])
+        assert model.score(X, y) > before - 0.05
+    assert_equal(model.predict(X), ordinary.predict(X))
+    assert (
+        model.set_params(warm_start=True, max_iter=1).fit(X[:1], y[:1]).score(X, y) > before - 0.1
+    )
+
+
+@pytest.mark.parametrize("n_first", [1, 32])
+def test_a_stream_of_single_rows_learns(n_first):
+    X, y = problem("regression", 1000) if n_first == 1 else with_a_year(1000)
+    model = normalized(hidden_layer_sizes=30, batch_size="auto", learning_rate_init=0.003)
+    model.partial_fit(X[:n_first], y[:n_first])
+    for i in range(n_first, len(X)):
+        model.partial_fit(X[i : i + 1], y[i : i + 1])
+    assert model.score(X, y) > 0.7
