@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmlp.dask.indexes import in_order
 from nbmlp.dask.partitions import is_frame
 
 
@@ -63,8 +64,28 @@ class Predictions(da.Array):
 
 
 def _column(frame: Any, X: Any, model: Any, recipe: Recipe, partition_info: Any = None) -> Any:
-    outputs = recipe.predict(model, partition_info["number"], X)
-    return _series(outputs[recipe.output][recipe.key], frame)
+    number = partition_info["number"]
+    if X.columns.isin(frame.columns).all() and _has_same_rows(own := frame[X.columns], X):
+        X = own  # which needs no labels, so they may be repeated or new
+    values = _series(recipe.predict(model, number, X)[recipe.output][recipe.key], X)
+    try:
+        return in_order(values, frame.index, "The frame and the predictions")
+    except ValueError:
+        raise ValueError(
+            f"In partition {number}: the predictions were made from other rows than the frame's, "
+            "or from rows whose index cannot be matched to its own. Sort, filter, merge or "
+            "relabel the frame first, and predict from the result."
+        ) from None
+
+
+def _has_same_rows(first: Any, second: Any) -> bool:
+    """Tell whether two frames hold the same rows, in any order and under any labels."""
+    from pandas.util import hash_pandas_object
+
+    if first.equals(second):
+        return True
+    ours, theirs = (np.sort(hash_pandas_object(frame, index=False)) for frame in (first, second))
+    return np.array_equal(ours, theirs)
 
 
 def _series(values: NDArray[Any], frame: Any) -> Any:

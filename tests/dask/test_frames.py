@@ -147,6 +147,27 @@ def test_predictions_are_assigned_to_their_own_rows(model, case):
         assert_allclose(result["p"], model.predict(X.loc[result["row"]]))
 
 
+@pytest.mark.parametrize(
+    ("scale", "index", "change"),
+    [
+        (1, LABELS, lambda table: table.sample(frac=1, random_state=0)),
+        (2, LABELS, lambda table: table.sample(frac=1, random_state=0)),
+        (1, LABELS, lambda table: table.reset_index(drop=True)),
+        (1, LABELS // 7, lambda table: table.sample(frac=1, random_state=0).reset_index(drop=True)),
+        (2, LABELS // 7, lambda table: table),
+    ],
+)
+def test_predictions_follow_rows_that_are_reordered_afterwards(model, scale, index, change):
+    table = lazy(X.set_axis(index))
+    result = change(table).assign(p=model.predict(scale * table)).compute()
+    assert_allclose(result["p"], model.predict(scale * result[list(X)]))
+
+
+def test_predictions_are_refused_for_rows_that_changed_partition(model):
+    with pytest.raises(ValueError, match="made from other rows"):
+        lazy(X).shuffle("x0").assign(p=model.predict(lazy(X))).compute()
+
+
 def test_labels_probabilities_and_spreads_are_assigned_to_a_frame_from_files(tmp_path):
     lazy(X.assign(key=LABELS % 5), 6).to_parquet(tmp_path)
     classifier = DaskMLPClassifier(max_iter=2).fit(X, np.where(Y > 0, "yes", "no"))
