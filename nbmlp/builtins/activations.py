@@ -170,6 +170,7 @@ def nbmlp_activations() -> dict[str, Any]:
             init=_centres,
             check=_check_rbf,
             conflicts=_RBF_CONFLICTS,
+            penalize=False,
         ),
         "relu": relu,
         "selu": selu,

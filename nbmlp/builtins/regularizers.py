@@ -139,7 +139,7 @@ class GradientClipping(Regularizer):
 class WeightDecay(Regularizer):
     """Shrink the weights by the learning rate times `decay`, as AdamW does."""
 
-    order = 10
+    order, decays = 10, True
 
     def constrain(self, W: Any, *, decay: float = 0.01, previous: Any, learning_rate: Any) -> Any:
         return W - learning_rate * decay * previous

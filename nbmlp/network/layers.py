@@ -55,6 +55,8 @@ class Layers:
         Every trained value.
     matrices : list of (str, int)
         The name and the layer of those that are weight matrices.
+    unpenalized : set
+        The names of the matrices that their activations spare from penalties.
     masks : dict
         The connectivity of the matrices that have one.
     """
@@ -69,6 +71,7 @@ class Layers:
         tracer.graph.sizes.update(zip(self.axes, widths, strict=True))
         self.weights: Weights = {}
         self.matrices: list[tuple[str, int]] = []
+        self.unpenalized: set[str] = set()
         self.masks: dict[str, Symbol] = {}
         self.normalization = Normalization(tracer, design.normalization)
         if design.input_scale_rate:
@@ -91,6 +94,8 @@ class Layers:
                 f"hidden_layer_sizes[{layer}] is 1."
             )
         self._add_affine(layer, axis)
+        if activation.part.penalize not in (None, True):
+            self.unpenalized.add(f"coef/{layer}")
         self.weights |= self.normalization.add(layer, axis)
         if self.design.skip_connections and below != units:
             self._add_matrix(f"{PROJECTION}/{layer}", layer, units)

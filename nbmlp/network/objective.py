@@ -68,6 +68,8 @@ def penalties(layers: Layers, weights: Weights) -> list[Symbol]:
         if regularizer.name == ALPHA:
             strength = strength * scalar(tracer.graph, PER_WEIGHT) * 0.5
         for name, layer in layers.matrices:
+            if name in layers.unpenalized:
+                continue
             result = tracer.call(regularizer, penalty, weights[name], weights=weights, layer=layer)
             if not isinstance(result, Symbol):
                 raise FormulaError.about(penalty, "a penalty must return one array")
@@ -137,6 +139,8 @@ def _constraints(layers: Layers) -> dict[str, Any]:
         context = {"previous": previous, "learning_rate": scalar(graph, LEARNING_RATE)}
         stepped = W = Symbol(graph, graph.input(f"stepped/{name}", previous.node.shape))
         for regularizer, constrain in layers.methods("constrain"):
+            if regularizer.part.decays and name in layers.unpenalized:
+                continue
             result = tracer.call(regularizer, constrain, W, weights={}, layer=layer, **context)
             W = tracer.conform(constrain, result, previous.node.shape)
         result = np.where(layers.masks[name], W, 0) if name in layers.masks else W

@@ -111,12 +111,16 @@ class Activation(Part):
     conflicts : dict, optional
         What its layers cannot be used with, each with the reason: "weight_init", "normalization",
         "connectivity", or the name of a regularizer.
+    penalize : bool, optional
+        False spares its layers' weights from penalties and weight decay. That suits weights that
+        are places, such as centres, for which 0 is no simpler than any other value.
     **settings
         Values for the functions' named arguments.
     """
 
     kind = "activation"
-    _extras = "derivative", "init", "combine", "check", "conflicts"
+    _extras = "derivative", "init", "combine", "check", "conflicts", "penalize"
+    penalize: bool | None = None  # which older pickles lack
 
     def __init__(
         self,
@@ -127,11 +131,12 @@ class Activation(Part):
         combine: Function | None = None,
         check: Function | None = None,
         conflicts: Mapping[str, str] | None = None,
+        penalize: bool | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(function, **settings)
         self.derivative, self.init, self.combine, self.check = derivative, init, combine, check
-        self.conflicts = conflicts
+        self.conflicts, self.penalize = conflicts, penalize
 
 
 class Loss(Part):
@@ -232,12 +237,15 @@ class Regularizer(Part):
         Among regularizers that have the same method, those of lower order apply first.
     takes_sparse : bool
         Whether it may be used with sparse X, of which it sees each batch made dense.
+    decays : bool
+        Whether ``constrain`` acts as a penalty does, and so spares the same weights.
     """
 
     kind = "regularizer"
     METHODS = "penalty", "perturb_batch", "perturb_hidden", "gradient", "constrain"
     order: ClassVar[int] = 50
     takes_sparse: ClassVar[bool] = True
+    decays: ClassVar[bool] = False
 
     def method(self, name: str) -> Function | None:
         """Return the method of that name, if the regularizer has it."""

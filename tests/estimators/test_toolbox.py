@@ -76,8 +76,17 @@ def test_orthogonal_and_callable_initialisers_and_a_constant_bias():
 def test_rbf_in_float32_takes_features_far_from_zero(to_table):
     near = np.random.default_rng(0).normal(size=(300, 2))
     far, target = to_table((near + 1e4).astype(np.float32)), np.sin(2 * near[:, 0])
-    model = regressor((30,), activation="rbf", alpha=0, learning_rate_init=0.03, max_iter=200)
+    model = regressor((30,), activation="rbf", learning_rate_init=0.03, max_iter=200)
     assert model.fit(far, target).score(far, target) > 0.95
+
+
+@pytest.mark.parametrize("regularizers", [None, {"l1": 0.01}, {"weight_decay": 0.1}], ids=str)
+def test_rbf_does_not_depend_on_the_origin(regularizers):
+    model = regressor(activation="rbf", regularizers=regularizers)
+    near, far = (model.fit(X + offset, y).predict(X + offset) for offset in (0, 1e4))
+    np.testing.assert_allclose(far, near, atol=1e-6)
+    model.set_params(activation=Activation("rbf", penalize=True))
+    assert not np.allclose(model.fit(X + 1e4, y).predict(X + 1e4), near, atol=1e-6)
 
 
 def test_batch_normalisation_passes_over_a_last_batch_of_one_row():
