@@ -51,7 +51,7 @@ def depends_on_being_traced(z):
         (nbmlp.Regularizer(lambda W: 1 / W**2), "value is inf for inputs of 0"),
         (nbmlp.Activation(lambda z: np.sign(z) * np.log1p(abs(z))), "are 0: .* is 0, but"),
         (
-            nbmlp.Loss(lambda y, z: np.where(z > y, z - y, 0) - abs(z - y) / 2, task="regression"),
+            nbmlp.Loss(lambda y, z: np.sign(z - y) * abs(z - y), task="regression"),
             "the derivative is 0, but",
         ),
     ],

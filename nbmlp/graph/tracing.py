@@ -12,6 +12,7 @@ import scipy
 from nbmlp.graph.nodes import Graph, OutOfRoomError
 from nbmlp.graph.random import Random
 from nbmlp.graph.symbols import Symbol, lift
+from nbmlp.graph.ties import settle_ties
 
 LARGEST_FORMULA = 10_000  # operations
 _MOST_COUNTED = 2 * LARGEST_FORMULA  # so that an endless loop is refused too
@@ -64,7 +65,13 @@ def trace(
             "it traced differently twice, but a formula is compiled once; "
             "draw random numbers from a regularizer's `rng` argument, and not from np.random",
         )
-    return first
+    if type(first) is dict:  # of gradients, which hold the whole network and need no slope
+        return first
+    inputs = {x.node for x in (*args, *settings.values()) if isinstance(x, Symbol)}
+    inputs |= {node.args[0] for node in inputs if node.op == "spread"}
+    return _map(
+        lambda x: Symbol(graph, settle_ties(graph, x.node, inputs), x.dims, x.boolean), first
+    )
 
 
 def _within_limit(graph: Graph, function: Callable[..., Any], call: Callable[[], Any]) -> Any:

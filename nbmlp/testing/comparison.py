@@ -212,7 +212,8 @@ def _assert_true_slopes(where: str, compiled: _Compiled, tie: dict[str, Array]) 
         if errors[worst := errors.argmax()] > _WRONG * scale:
             raise ContractError(
                 f"{where}: the derivative is {got[worst]:.6g}, but {nearby[0, worst]:.6g} all "
-                "around. Write both sides of the tie with np.where on one condition."
+                "around. Write both sides of the tie with np.where on one condition, and without "
+                "sign, abs, maximum, minimum or clip."
             )
 
 
