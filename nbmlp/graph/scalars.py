@@ -9,6 +9,7 @@ import numpy as np
 from nbmlp.graph.fingerprints import Fingerprint, fingerprint, plain, portable
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.operations import apply, stop_gradient
+from nbmlp.graph.rebuilding import rebuilt
 from nbmlp.graph.symbols import Symbol
 
 Scalar = Callable[[float], float]
@@ -45,10 +46,13 @@ class elementwise:
                 )
             _register(scalar)  # so that a model that was saved with it finds it
         self.__name__ = function.__name__
+        self._copy = "", function  # with fresh helpers, after the key of what they read
 
     def __call__(self, x: Any) -> Any:
         if not isinstance(x, Symbol):
-            return np.vectorize(plain(self.function), otypes=[float])(x)
+            if (key := fingerprint(function := plain(self.function)).key) != self._copy[0]:
+                self._copy = key, rebuilt(function)
+            return np.vectorize(self._copy[1], otypes=[float])(x)
 
         def call(scalar: Scalar, value: Symbol) -> Symbol:
             node = x.graph.node("scalar", (value.node,), value.node.shape, _register(scalar))

@@ -55,6 +55,15 @@ def test_a_helper_reads_its_present_globals(source):
     assert at_one(lambda x: module.helper(x)) == 9
 
 
+@pytest.mark.parametrize("name", [name for name in HELPERS if name != "overload"])
+def test_a_call_on_real_numbers_reads_the_present_globals(name):
+    module = module_of(HELPERS[name], K=2.0)
+    operation = nbmlp.elementwise(calling(module.helper), calling(module.helper))
+    assert operation(1.0) == 2
+    module.K = 5.0
+    assert operation([1.0, 2.0]).tolist() == [5, 10]
+
+
 @pytest.mark.parametrize(
     ("source", "edits"),
     [

@@ -23,9 +23,9 @@ from nbmlp.backends.cpu.kernels import (
 from nbmlp.backends.cpu.kernels.lanes import Vector
 from nbmlp.backends.cpu.records import scalar_key
 from nbmlp.backends.cpu.target import Target
-from nbmlp.backends.rebuilding import rebuilt
 from nbmlp.backends.tables import CONVERTIBLE
 from nbmlp.graph.formulas import Formula
+from nbmlp.graph.rebuilding import rebuilt
 from nbmlp.graph.scalars import Scalar, find_scalar
 from nbmlp.graph.tracing import FormulaError
 

@@ -15,6 +15,7 @@ from nbmlp.backends.cuda import records as r
 from nbmlp.backends.cuda.kernels.dialect import Dialect, Function
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.operations import DRAW_BITS, mix
+from nbmlp.graph.rebuilding import rebuilt
 from nbmlp.graph.scalars import scalars_in
 
 # `box` is (top, bottom, left, right). After a product, `scratch` holds the box's partial sums, and
@@ -210,8 +211,6 @@ def build_dispatch(dialect: Dialect, with_head: bool) -> Function:
     for number, formula in enumerate(dialect.recipe.formulas):
         if any(instruction.op == "head" for instruction in formula.instructions) == with_head:
             for key, scalar in scalars_in(formula).items():
-                from nbmlp.backends.rebuilding import rebuilt  # which imports Numba
-
                 names[f"scalar{int(key, 16)}"] = dialect.jit(rebuilt(scalar))
             names[f"formula{number}"] = _define(dialect, source(formula), names)
             lines += [

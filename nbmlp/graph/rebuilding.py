@@ -1,15 +1,15 @@
 """Copying a user's scalar function with new helpers, which Numba has never compiled.
 
 Numba freezes a helper's globals at its first call, and keeps that code. A copy is compiled from
-the present values, which are the ones that its fingerprint describes.
+the present values, which are the ones that its fingerprint describes. Whoever made such a helper
+has imported Numba, and nothing else needs it.
 """
 
 import inspect
+import sys
+from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
-
-import numba
-from numba.extending import overload
 
 from nbmlp.graph.fingerprints import (
     declared_signatures,
@@ -19,10 +19,9 @@ from nbmlp.graph.fingerprints import (
     names_in,
     overloads,
 )
-from nbmlp.graph.scalars import Scalar
 
 
-def rebuilt(function: Scalar) -> Scalar:
+def rebuilt(function: Callable[..., Any]) -> Callable[..., Any]:
     return _Copier().copy(function, ())
 
 
@@ -52,7 +51,7 @@ class _Copier:
         if is_jitted(helper):
             new = type(helper)(function, locals=old.locals, targetoptions=old.targetoptions)
         else:
-            new = numba.vectorize(**old.targetoptions)(function)
+            new = sys.modules["numba"].vectorize(**old.targetoptions)(function)
         self._copies[id(helper)] = new
         self._fill(function, old.py_func)
         if signatures := declared_signatures(helper):
@@ -65,6 +64,7 @@ class _Copier:
         self._copies[id(function)] = new = _blank(function)
         self._fill(new, function)
         for template in overloads(function):
+            overload = sys.modules["numba.core.extending"].overload
             register = overload(new, template._jit_options, template._strict, **template.metadata)
             register(self._function(template._overload_func))
         return new
