@@ -6,7 +6,7 @@ from typing import Any
 
 from nbmlp import registry
 from nbmlp.estimators.design import Source, bind_design
-from nbmlp.graph.derivatives import differentiable_paths
+from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import Frozen, Graph
 from nbmlp.network.description import Network, Task, describe_network
 from nbmlp.network.layers import Design
@@ -63,5 +63,6 @@ def _traced(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design
 def _has_slope(frozen: Frozen) -> bool:
     graph = Graph()
     nodes = graph.thaw(frozen)
-    paths = differentiable_paths(graph, [nodes["loss"]], {nodes["raw"]})
-    return any(nodes["raw"] in node.args for node in paths)
+    (slope,) = gradients(graph, [nodes["loss"]], [nodes["raw"]])
+    value = slope.args[0] if slope.op == "spread" else slope
+    return value.op != "constant" or float(value.detail) != 0

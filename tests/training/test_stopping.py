@@ -142,8 +142,9 @@ def test_a_stream_refuses_them_too():
         lambda y, z: (np.round(z) - y) ** 2,
         lambda y, z: np.where(y * z > 0, 0.0, 1.0),
         lambda y, z: abs(np.sign(z) - np.sign(y)),
+        lambda y, z: (0 * z + y) ** 2,
     ],
-    ids=["round", "where", "sign"],
+    ids=["round", "where", "sign", "zero"],
 )
 def test_a_loss_without_a_slope_is_refused(loss, solver):
     with pytest.raises(ValueError, match="has no slope"):
