@@ -28,7 +28,7 @@ SMOOTH = {
     "sigmoid": Activation(sigmoid),
     "elu": Activation(lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0)))),
     "swapped": Activation(lambda z: np.where(z <= 0, np.expm1(np.minimum(0, z)), z)),
-    "scaled": Activation(lambda z: np.where(z < 0, 2 * np.expm1(-np.maximum(-z / 2, 0)), z)),
+    "scaled": Activation(lambda z: np.where(z <= 0, 2 * np.expm1(-np.maximum(-z / 2, 0)), z)),
     "shifted": Activation(lambda z: np.where(z > 1, z, np.exp(np.clip(z - 1, -50, 0)))),
     "two ties": Activation(lambda z: (z >= 0) * np.maximum(z, 0) + np.log1p(np.exp(-abs(z)))),
     "disagreeing": Activation(lambda z: np.maximum(z, 0) - abs(z) / 2 + (z > 0) * (z < 0)),
