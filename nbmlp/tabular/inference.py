@@ -86,8 +86,8 @@ def _as_durations(label: Any, column: _Texts) -> Field | None:
     forms = {text.count(":"): text for text in column.where(is_read)}
     if len(forms) > 1:
         raise ValueError(
-            f"it has {forms[2]!r}, so {forms[1]!r} may begin with hours or with minutes. Convert it "
-            "with pandas.to_timedelta"
+            f"it has {forms[2]!r}, so {forms[1]!r} may begin with hours or with minutes. Convert "
+            "it with pandas.to_timedelta"
         )
     return Field(label, DURATION, strays=column.strays(is_read))
 

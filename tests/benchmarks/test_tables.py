@@ -9,12 +9,14 @@ import pandas as pd
 import pytest
 
 from benchmarks import many
-from benchmarks.tables import command
+from benchmarks.tables import command, messy
 from benchmarks.tables.data import Table, read_tables
+from benchmarks.tables.messes import MESSES
 from benchmarks.tables.report import Result, ratio
 from nbmlp.benchmark.job import Job, Shape
 from nbmlp.benchmark.timing import Race
 from nbmlp.benchmark.worker import Fit, Worker
+from tests.tabular.tables import QUICK, regressor
 
 
 @pytest.fixture
@@ -79,3 +81,25 @@ def test_the_command_for_many_models_prints_the_loops_ratio(capsys):
     arguments = "--shapes 4,4,2 --models 2 --epochs 1 --steps-per-epoch 2 --repeats 1"
     assert many.main(arguments.split()) == 0
     assert "time / fit_many" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", MESSES)
+def test_each_mess_changes_a_table_that_can_still_be_read(name):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=120), "town": rng.choice(["Leeds", "York"], 120)})
+    clean = Table("", X, 2 * X["x"], True).split(0)
+    training, test = MESSES[name](*clean, rng)
+    assert not all(
+        a.X.equals(b.X) and a.y.equals(b.y) for a, b in [(training, clean[0]), (test, clean[1])]
+    )
+    assert test.y.equals(clean[1].y)
+    model = regressor(loss="absolute_error", member_params=QUICK | {"max_iter": 40})
+    assert model.fit(training.X, training.y).score(test.X, test.y) > 0.7
+
+
+def test_the_messy_command_reports_the_clean_error_beside_the_messy_one(folder, capsys):
+    arguments = ["--data", folder, "--output", folder, "--tables", "quantity", "--messes", "units"]
+    assert messy.main(list(map(str, arguments))) == 0
+    (result,) = json.loads((folder / "messy.json").read_text())
+    assert result["messy"] == pytest.approx(result["clean"], rel=0.05)
+    assert "over clean" in capsys.readouterr().out
