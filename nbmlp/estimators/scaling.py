@@ -73,6 +73,8 @@ def _usual_range(y: NDArray[Any]) -> tuple[float, float]:
             return middle, middle
         half, most = np.quantile(distances, [0.5, 0.9], method="lower")
         reach = min(100 * half, 10 * most)
+        if (distances > reach).sum() > max(3, 0.02 * len(y)):  # too many for accidents
+            reach *= 1000
         return middle - reach, middle + reach
 
 

@@ -148,14 +148,11 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Rows:
         table = Table(X)
-        y = self._read_targets(_as_vector(y, "y", table, type(self).__name__))
+        y = self._read_targets(_as_vector(y, table, type(self).__name__))
         weights = _as_weights(sample_weight, y)
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         if groups is not None:
-            labels = _as_vector(groups, "groups", table, type(self).__name__)[rows]
-            found, groups = names.distinct(names.names_of(labels.astype(object)))
-            if len(found) < 2:
-                raise ValueError("groups holds only one group, so none can be held out.")
+            groups = _as_groups(groups, table, rows)
         self.n_features_in_, self._by_label = len(table.labels), table.has_labels
         if table.has_text_labels:
             self.feature_names_in_ = np.array(table.labels, object)
@@ -191,7 +188,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         """Encode the validation rows as `predict` would, and put them after the training rows."""
         try:
             table = Table(X)
-            y = _as_vector(y, "y", table, type(self).__name__)
+            y = _as_vector(y, table, type(self).__name__)
             y, weights = self._read_validation_targets(y, data.y), _as_weights(sample_weight, y)
             features = np.concatenate([data.features, *self._encoded(table)])
         except ValueError as error:
@@ -235,25 +232,41 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         return member._view(device=self.device, n_jobs=self.n_jobs)
 
 
-def _as_vector(values: Any, name: str, table: Table, reader: str) -> NDArray[Any]:
-    """Check y or the groups: one value for each row of the table, and none missing."""
-    if values is None:
+def _as_vector(y: Any, table: Table, reader: str) -> NDArray[Any]:
+    if y is None:
         raise ValueError(f"{reader} requires y to be passed, but the target y is None.")
-    values = np.asarray(unmasked(values))
-    if n_missing := int(names.is_missing(values).sum()):
+    y = np.asarray(unmasked(y))
+    if n_missing := int(names.is_missing(y).sum()):
         raise ValueError(
-            f"Input {name} contains NaN or other missing values: {n_missing} of its {values.size} "
-            f"{'targets' if name == 'y' else 'labels'}. Drop those rows."
+            f"Input y contains NaN or other missing values: {n_missing} of its {y.size} targets. "
+            "Drop those rows."
         )
-    if values.dtype == object and not any(isinstance(value, str) for value in values.flat):
-        values = np.array(values.tolist())
-    values = column_or_1d(values, warn=name == "y")
+    if y.dtype == object and not any(isinstance(value, str) for value in y.flat):
+        y = np.array(y.tolist())
+    y = column_or_1d(y, warn=True)
+    _check_length(y, "y", table)
+    return y
+
+
+def _as_groups(groups: Any, table: Table, rows: Any) -> NDArray[np.int64]:
+    """Number the groups of some rows. With several columns, a row's label is all of its values."""
+    labels = np.asarray(groups, object)
+    _check_length(np.atleast_1d(labels), "groups", table)
+    if names.is_missing(labels).any():
+        raise ValueError("groups contains NaN or other missing values. Give those rows a label.")
+    labels = labels if labels.ndim == 1 else np.fromiter(map(tuple, labels), object)
+    found, numbers = np.unique(names.names_of(labels[rows]), return_inverse=True)
+    if len(found) < 2:
+        raise ValueError("groups holds only one group, so none can be held out.")
+    return numbers
+
+
+def _check_length(values: NDArray[Any], name: str, table: Table) -> None:
     if len(values) != table.n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {table.n_rows} "
             f"rows, and {name} has {len(values)}."
         )
-    return values
 
 
 def _as_weights(sample_weight: Any, y: NDArray[Any]) -> Weights:

@@ -55,22 +55,28 @@ def field_of(label: Any, names: NDArray[Any]) -> Field:
     """Choose how to read a column, given the name of each cell. Raise ValueError if in doubt."""
     column = _Texts(names)
     if column.texts:
-        for read in _as_dates, _as_durations, _as_numbers:
+        for read in _as_numbers, _as_dates, _as_durations:
             if field := read(label, column):
                 return field
     return Field(label, TEXT)
 
 
 def _as_dates(label: Any, column: _Texts) -> Field | None:
-    if np.isnan(written_dates.parse(column.sample, written_dates.MONTH_FIRST).clock).mean() > 0.9:
-        return None
-    moments = written_dates.parse(column.texts, written_dates.MONTH_FIRST)
-    is_read = ~np.isnan(moments.clock)
-    is_numbered = np.array([has_digit(text) for text in column.texts])
-    if not column.are_most(is_read) or not _are_nearly_all(column, is_read, is_numbered):
-        return None
-    order = written_dates.find_order(column.where(is_read))
-    return Field(label, DATE, moments.zone, (order,), column.strays(is_read))
+    if (
+        np.isnan(written_dates.parse(column.sample, written_dates.EITHER).clock).mean()
+        < _NEARLY_ALL
+    ):
+        moments = written_dates.parse(column.texts, written_dates.EITHER)
+        is_read = ~np.isnan(moments.clock)
+        is_numbered = np.array([has_digit(text) for text in column.texts])
+        if column.are_most(is_read) and _are_nearly_all(column, is_read, is_numbered):
+            order = written_dates.find_order(column.where(is_read), moments.clock[is_read])
+            return Field(label, DATE, moments.zone, (order,), column.strays(is_read))
+    if not column.are_few and all(map(written_dates.looks_like_timestamp, column.sample)):
+        raise ValueError(
+            f"pandas cannot read {column.sample[0]!r} as a date. {written_dates.REMEDY}"
+        )
+    return None
 
 
 def _are_nearly_all(column: _Texts, is_read: NDArray[np.bool_], among: NDArray[np.bool_]) -> bool:
@@ -103,21 +109,26 @@ def _as_numbers(label: Any, column: _Texts) -> Field | None:
         is_read &= _check_one_unit(column, notation, is_read)
     if not is_read.any() or not column.are_most(is_read):
         return None
+    if notation.after and not _are_nearly_all(column, is_read, np.ones_like(is_read)):
+        return None  # such as the numbers of houses, most of which are in one street
     numerals = column.where(is_read)
     is_whole = bool((values[is_read] == np.round(values[is_read])).all())
     has_prefix = notation.before and not written_numbers.is_currency(notation.before)
-    if has_prefix and (is_whole or column.are_few):  # "shop 12", unlike "USD 12.50"
-        return None
-    if any(map(_is_code, numerals)):
+    are_serial = is_whole and np.ptp(values[is_read]) < 4 * len(numerals)
+    if has_prefix and (are_serial or column.are_few or " " not in numerals[0]):
+        return None  # "shop 12" and "SKU-8071", unlike "USD 1,250"
+    if is_whole and _are_codes(numerals):
         return Field(label, CATEGORY)
     written_numbers.check_one_reading(numerals, notation)
     field = Field(label, NUMBER, None, tuple(notation), column.strays(is_read))
+    if has_prefix and is_whole and not notation.thousands:
+        return field._replace(kind=BOTH)
     if column.share(~is_read) >= _COMMON and (column.are_few or (~is_read).sum() > 1):
         return field._replace(kind=BOTH)
     # With nothing that `read_csv` would stumble on, whole numbers are text by the user's choice.
     if field.strays or notation != Notation() or not is_whole or not all(map(has_digit, numerals)):
         return field
-    if column.counts.max() == 1 and len(values) > FEW and np.ptp(values) < 2 * len(values):
+    if column.counts.max() == 1 and len(values) > FEW and are_serial:
         return field._replace(dropped=IDENTIFIER)
     return field._replace(kind=BOTH) if column.counts.mean() >= 2 else field
 
@@ -143,6 +154,8 @@ def _check_one_unit(column: _Texts, notation: Notation, is_read: NDArray[np.bool
     return is_own
 
 
-def _is_code(numeral: str) -> bool:
-    """Recognise digits that a number would not keep: a leading zero, or very many."""
-    return numeral.isdecimal() and (len(numeral) > _MOST_DIGITS or numeral != str(int(numeral)))
+def _are_codes(numerals: list[str]) -> bool:
+    """Recognise digits that a number would not keep, by leading zeros or their length."""
+    digits = [numeral for numeral in numerals if numeral.isdecimal()]
+    n_codes = sum(len(each) > _MOST_DIGITS or each != str(int(each)) for each in digits)
+    return n_codes > (0 if len(set(map(len, digits))) == 1 else max(1, len(numerals) / 100))

@@ -90,10 +90,12 @@ def _without_copies(given: Rows, seed: int) -> tuple[list[Column], Any, Any, NDA
     """Merge the exact copies, and group the near ones unless the user has grouped the rows."""
     own_groups = [] if given.groups is None else [given.groups]
     arrays = [values for column in given.columns for values in column.views()]
-    kept, weights = repeats.merge_copies([*arrays, given.y, *own_groups], given.weights)
+    kept, weights, recurs = repeats.merge_copies([*arrays, *own_groups], given.y, given.weights)
     y = given.y[kept]
-    if given.groups is None:
-        groups = repeats.group_near_copies([values[kept] for values in arrays], y, seed)
-    else:
+    if given.groups is not None:
         groups = repeats.as_codes(given.groups[kept])
+    elif recurs:
+        groups = np.arange(len(y))
+    else:
+        groups = repeats.group_near_copies([values[kept] for values in arrays], y, seed)
     return take(given.columns, kept), y, weights, groups

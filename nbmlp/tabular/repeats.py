@@ -12,14 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nbmlp.estimators.scaling import measure
+
 Indices = NDArray[np.int64]
 
-_BY_CHANCE = (
-    0.01  # of a row's copies: if independent columns would give so many, they are no copies
-)
+_BY_CHANCE = 0.01  # rows are no copies if independent columns would give this share of them
+_MOST_COPIES = 25  # of the median row; with more, the table lists the same few cases over and over
 _N_NEIGHBOURS = 48  # so a group of near copies is found if it has fewer rows
 _N_PROBES = 300  # rows, which show whether a table has near copies at all
 _LEAST_SHARE = 0.2  # of the probes; about 3% stand out by chance
+_PEAK = 1.8  # times the median step, for the step that follows a row's blurred copies
 _MOST_COLUMNS = 64
 _CELL = 4096  # rows that are searched together
 
@@ -30,57 +32,110 @@ def as_codes(values: NDArray[Any]) -> Indices:
 
 
 def merge_copies(
-    arrays: Sequence[NDArray[Any]], weights: NDArray[np.float64] | None
-) -> tuple[Indices, NDArray[np.float64]]:
+    arrays: Sequence[NDArray[Any]], y: NDArray[Any], weights: NDArray[np.float64]
+) -> tuple[Indices, NDArray[np.float64], bool]:
     """Choose the rows to keep, in an order that their values alone decide, with their weights.
 
-    With a few small columns, rows agree by chance, as new rows will too. Those all stay.
+    With a few small columns, rows agree by chance, as new rows will too. Those all stay, and the
+    last result tells whether they are common.
     """
-    n_rows = len(arrays[0])
-    weights = np.ones(n_rows) if weights is None else weights
-    kinds, log_chance = np.zeros(n_rows, np.int64), np.zeros(n_rows)
+    n_rows = len(y)
+    inputs, log_chance = np.zeros(n_rows, np.int64), np.zeros(n_rows)
     for values in arrays:
         codes = as_codes(values)
-        kinds = as_codes(kinds * n_rows + codes)
+        inputs = as_codes(inputs * n_rows + codes)
         log_chance += np.log(np.bincount(codes)[codes] / n_rows)
-        if kinds.max() == n_rows - 1:
+        if inputs.max() == n_rows - 1:
             break
-    counts = np.bincount(kinds)[kinds]
-    is_chance = n_rows * np.exp(log_chance) >= _BY_CHANCE * counts
+    kinds = as_codes(inputs * n_rows + as_codes(y))
     order = np.argsort(kinds, kind="stable")
-    is_first = np.diff(kinds[order], prepend=-1) > 0
-    starts = np.flatnonzero(is_first | is_chance[order])
-    return order[starts], np.add.reduceat(weights[order], starts)
+    firsts = order[np.diff(kinds[order], prepend=-1) > 0]
+    counts, n_targets = np.bincount(kinds), np.bincount(inputs[firsts])[inputs[firsts]]
+    is_repeated = counts > 1
+    by_chance = n_rows * np.exp(log_chance[firsts]) / counts
+    is_copy, is_rare = is_repeated & (by_chance < _BY_CHANCE), by_chance < 10 * _BY_CHANCE
+    targets_differ = (is_repeated & (n_targets > 1)).sum() > is_repeated.sum() / 4
+    if np.median(counts) > _MOST_COPIES or (targets_differ and y.dtype.kind == "i"):
+        is_copy[:] = False
+    elif (is_rare & is_repeated).sum() > max(
+        10, is_rare.sum() / 3
+    ):  # so common rows are copied too
+        is_copy[:] = True
+    stays = (is_repeated & ~is_copy)[kinds[order]]
+    starts = np.flatnonzero(stays | (np.diff(kinds[order], prepend=-1) > 0))
+    return order[starts], np.add.reduceat(weights[order], starts), bool(stays.mean() > 0.5)
 
 
 def group_near_copies(arrays: Sequence[NDArray[Any]], y: NDArray[Any], seed: int) -> Indices:
     """Give each row the number of its group. In most tables, each row has its own."""
-    from scipy.sparse.csgraph import connected_components
-
     n_rows, rng = len(y), np.random.RandomState(seed)
-    everyone = np.arange(n_rows)
     if n_rows < 16 or len(arrays) < 2:
-        return everyone
+        return np.arange(n_rows)
     space = _Space([arrays[i] for i in rng.permutation(len(arrays))[:_MOST_COLUMNS]], rng)
     probes = rng.permutation(n_rows)[:_N_PROBES]
-    neighbours, n_twins, stands_out = space.twins(probes, everyone)
-    probes, neighbours, n_twins = probes[stands_out], neighbours[stands_out], n_twins[stands_out]
-    if stands_out.mean() < _LEAST_SHARE:
-        return everyone
-    # Twins whose targets differ as any neighbours' do are separate observations.
-    twin, other = neighbours[:, 0], neighbours[np.arange(len(probes)), n_twins]
-    if _difference(y[probes], y[twin]) >= 0.3 * _difference(y[probes], y[other]):
-        return everyone
-    links = []
+    distances, nearest = space.neighbours(probes, np.arange(n_rows))
+    alike, n_twins, stands_out = space.twins(probes, nearest)
+    others = alike[np.arange(len(probes)), n_twins]
+    if stands_out.mean() >= _LEAST_SHARE and _share_targets(
+        y, probes, alike[:, 0], others, stands_out
+    ):
+        return _linked(space, seed)
+    # Among unrelated rows, the k-th step in the logarithm of the distance goes as 1 / k.
+    steps = np.diff(np.log(distances + 1e-6)).mean(axis=0) * np.arange(1, nearest.shape[1])
+    size = 2 + int(steps[: len(steps) // 2].argmax())
+    if steps[size - 2] > _PEAK * np.median(steps):
+        others = nearest[:, min(2 * size, len(steps))]
+        if _share_targets(y, probes, nearest[:, 0], others, slice(None)):
+            return _clustered(space, y, size, seed)
+    return np.arange(n_rows)
+
+
+def _share_targets(
+    y: NDArray[Any], rows: Indices, twins: Indices, others: Indices, among: Any
+) -> bool:
+    """Tell whether twins' targets were copied. Separate observations differ as others do."""
+    own = y[rows[among]]
+    return _difference(own, y[twins[among]]) < 0.35 * _difference(own, y[others[among]])
+
+
+def _linked(space: "_Space", seed: int) -> Indices:
+    """Group the rows that take each other for twins."""
+    from scipy.sparse.csgraph import connected_components
+
+    links, n_rows = [], len(space.points)
     for cell in space.cells(seed):
-        neighbours, n_twins, _ = space.twins(cell, cell)
-        rows, ranks = np.nonzero(np.arange(neighbours.shape[1]) < n_twins[:, None])
-        links.append([cell[rows], neighbours[rows, ranks]])
+        alike, n_twins, _ = space.twins(cell, space.neighbours(cell, cell)[1])
+        rows, ranks = np.nonzero(np.arange(alike.shape[1]) < n_twins[:, None])
+        links.append([cell[rows], alike[rows, ranks]])
     first, second = np.hstack(links)
     graph = sparse.csr_array((np.ones(len(first)), (first, second)), shape=(n_rows, n_rows))
-    groups = connected_components(graph.multiply(graph.T), directed=False)[1]  # where both agree
+    groups = connected_components(graph.multiply(graph.T), directed=False)[1]
     is_chain = np.bincount(groups)[groups] > max(2 * _N_NEIGHBOURS, n_rows / 16)
-    return as_codes(np.where(is_chain, n_rows + everyone, groups))
+    return as_codes(np.where(is_chain, n_rows + np.arange(n_rows), groups))
+
+
+def _clustered(space: "_Space", y: NDArray[Any], size: int, seed: int) -> Indices:
+    """Group copies that blur into each other, in clusters of twice their `size`."""
+    from scipy.cluster import hierarchy
+
+    groups = np.arange(len(y))
+    targets = 3 * _coordinates(
+        y.astype(object) if y.dtype.kind == "i" else y, np.random.RandomState(seed)
+    )
+    for cell in space.cells(seed):
+        tree = hierarchy.ward(np.hstack([space.points[cell], targets[cell]]))
+        labels = hierarchy.fcluster(tree, max(8, len(cell) // (2 * size)), "maxclust")
+        groups[cell] = groups.max() + labels
+    return as_codes(groups)
+
+
+def _coordinates(values: NDArray[Any], rng: np.random.RandomState) -> NDArray[np.float64]:
+    """Standardise numbers, or give each category a random point in a plane."""
+    if values.dtype == object:
+        codes = as_codes(values)
+        return rng.normal(size=(codes.max() + 1, 2))[codes]
+    known = values[~np.isnan(values), None]
+    return np.nan_to_num(measure(known, None, centre=True).apply(values[:, None]))
 
 
 def _difference(y: NDArray[Any], other: NDArray[Any]) -> float:
@@ -91,45 +146,44 @@ class _Space:
     """Rows as points, to find neighbours among, and as ranks, to tell how alike two rows are."""
 
     def __init__(self, arrays: Sequence[NDArray[Any]], rng: np.random.RandomState) -> None:
-        self._columns, points = [], []
+        self.points = np.hstack([_coordinates(values, rng) for values in arrays], dtype=np.float32)
+        self._columns = []
         for values in arrays:
             codes = as_codes(values)
             shares = np.bincount(codes) / len(codes)
-            above = np.cumsum(shares)
-            is_ordered = values.dtype != object
-            self._columns.append((above[codes] - shares[codes], above[codes], is_ordered))
-            middles = (above - shares / 2)[:, None]
-            points.append((middles if is_ordered else rng.rand(len(shares), 2))[codes])
-        self._points = np.hstack(points, dtype=np.float32)
+            above = np.cumsum(shares)[codes]
+            self._columns.append((above - shares[codes], above, values.dtype != object))
 
     def cells(self, seed: int) -> list[Indices]:
         """Divide the rows into regions, so that the search takes time in proportion to them."""
         from sklearn.cluster import MiniBatchKMeans
 
-        n_cells = 1 + len(self._points) // _CELL
-        labels = MiniBatchKMeans(n_cells, n_init=1, random_state=seed).fit_predict(self._points)
+        n_cells = 1 + len(self.points) // _CELL
+        labels = MiniBatchKMeans(n_cells, n_init=1, random_state=seed).fit_predict(self.points)
         cells = (np.flatnonzero(labels == label) for label in range(n_cells))
         return [cell for cell in cells if len(cell) >= 16]
 
-    def twins(self, rows: Indices, among: Indices) -> tuple[Indices, Indices, NDArray[np.bool_]]:
-        """Sort some rows' neighbours by likeness, and count those that come before the widest gap.
-
-        Also tell where that gap is wider than the range of all the neighbours after it.
-        """
+    def neighbours(self, rows: Indices, among: Indices) -> tuple[NDArray[Any], Indices]:
+        """Give the distances and the numbers of some rows' nearest others."""
         from sklearn.neighbors import NearestNeighbors
 
         n_neighbours = min(_N_NEIGHBOURS, len(among) // 2)
         search = NearestNeighbors(n_neighbors=n_neighbours + 1, algorithm="brute")
-        found = among[search.fit(self._points[among]).kneighbors(self._points[rows])[1]]
-        likeness = np.where(found == rows[:, None], np.inf, self._likeness(rows[:, None], found))
-        order = np.argsort(-likeness, axis=1, kind="stable")[:, 1:]  # without the row itself
-        likeness, found = (np.take_along_axis(a, order, axis=1) for a in (likeness, found))
-        gaps = -np.diff(likeness, axis=1)[:, : 2 * n_neighbours // 3]
-        n_twins = 1 + gaps.argmax(axis=1)
-        rest = likeness[np.arange(len(rows)), n_twins] - np.median(
-            likeness[:, -n_neighbours // 3 :], axis=1
-        )
-        return found, n_twins, gaps.max(axis=1) > rest
+        distances, found = search.fit(self.points[among]).kneighbors(self.points[rows])
+        found = among[found]
+        return distances[:, 1:], np.where(found == rows[:, None], found[:, :1], found)[:, 1:]
+
+    def twins(self, rows: Indices, nearest: Indices) -> tuple[Indices, Indices, NDArray[np.bool_]]:
+        """Sort some rows' neighbours by likeness, and count those that come before the widest gap.
+
+        Also tell where that gap is wider than the spread of the neighbours after it.
+        """
+        likeness, third = self._likeness(rows[:, None], nearest), nearest.shape[1] // 3
+        order = np.argsort(-likeness, axis=1, kind="stable")
+        likeness, alike = (np.take_along_axis(a, order, axis=1) for a in (likeness, nearest))
+        gaps = -np.diff(likeness, axis=1)[:, : 2 * third]
+        n_twins, least = 1 + gaps.argmax(axis=1), np.median(likeness[:, -third:], axis=1)
+        return alike, n_twins, gaps.max(axis=1) > likeness[np.arange(len(rows)), n_twins] - least
 
     def _likeness(self, rows: Indices, others: Indices) -> NDArray[np.float64]:
         """Sum, over the columns, minus the logarithm of the share of rows that lie between two."""

@@ -145,7 +145,8 @@ def _from_pandas(series: Any) -> Cells:
 
 def _from_narwhals(series: Any) -> Cells:
     dtype = series.dtype
-    if dtype.is_float() or (dtype.is_integer() and not series.null_count() and dtype != nw.Int128):
+    is_narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+    if dtype.is_float() or (is_narrow and not series.null_count()):
         return Cells(series.to_numpy())
     if dtype == nw.Datetime and dtype.time_zone:
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)

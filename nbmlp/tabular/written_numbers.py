@@ -14,6 +14,7 @@ Array = NDArray[np.float64]
 
 REMEDY = "Convert it to numbers, as with read_csv's thousands= and decimal="
 
+_MINUS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 _DIGITS = "0123456789"
 _ENOUGH_GROUPED = 10  # values with three digits after each comma, to rule out a decimal comma
 
@@ -32,7 +33,7 @@ _MARKS = ("", "."), (",", "."), (".", ","), (" ", ","), (" ", "."), ("'", ".")  
 
 def split(text: str) -> tuple[str, str, str]:
     """Part what comes before the digits, the digits with their sign, and what comes after."""
-    text = " ".join(text.split()).replace("\N{MINUS SIGN}", "-")
+    text = " ".join(text.split()).translate(_MINUS)
     others = "".join(set(text).difference(_DIGITS))
     start, stop = len(text) - len(text.lstrip(others)), len(text.rstrip(others))
     if text[start - 1 : start] in (".", ",") and not text[start - 2 : start - 1].isalpha():  # .5
@@ -52,7 +53,7 @@ def parse(texts: Sequence[str], notation: Notation) -> Array:
     import pandas as pd
 
     if notation == Notation():
-        plain = [TRUTHS.get(text.lower(), text).replace("\N{MINUS SIGN}", "-") for text in texts]
+        plain = [TRUTHS.get(text.lower(), text).translate(_MINUS) for text in texts]
     else:
         plain = [_plain(text, notation) for text in texts]
     return np.asarray(pd.to_numeric(np.array(plain, object), errors="coerce"), float)
@@ -123,6 +124,7 @@ def are_quantities(texts: Sequence[str]) -> NDArray[np.bool_]:
     for notation in _notations(digits, ("", "")):
         is_number |= np.isfinite(parse(digits, notation))
     for row, (before, middle, after) in enumerate(parts):
-        is_seat = after.isupper() and texts[row] == middle + after and middle.isdigit()
-        is_number[row] &= not is_seat and (before in ("", "(") or is_currency(before))
+        is_seat = after.isupper() and texts[row] == middle + after and after not in ("K", "M")
+        is_money = is_currency(before) or (before.isupper() and texts[row][3:4] == " ")  # as USD
+        is_number[row] &= (is_money or before in ("", "(")) and not is_seat and " " not in after
     return is_number

@@ -46,10 +46,23 @@ def test_copies_count_as_weight():
     assert_array_equal(classifier().fit(X.iloc[rows], Y[rows] > 2).predict_proba(X), expected)
 
 
+def n_kept(arrays, y):
+    return len(repeats.merge_copies(arrays, y, np.ones(len(y)))[0])
+
+
 def test_rows_that_agree_by_chance_are_not_merged():
     rng = np.random.default_rng(0)
-    a, b = rng.integers(4, size=(2, 2000))
-    assert len(repeats.merge_copies([a, b, a ^ b], None)[0]) == 2000
+    (a, b), shop = rng.integers(4, size=(2, 4000)), rng.integers(400, size=4000)
+    assert n_kept([a, b], a ^ b) == 4000
+    assert n_kept([shop], np.sqrt(shop)) == 4000
+    assert n_kept([shop, -shop], a % 2) == 4000
+    assert n_kept([shop % 130, -(shop % 130)], np.sqrt(shop % 130)) == 4000
+
+
+def test_copies_are_merged_in_a_table_of_skewed_categories():
+    rng = np.random.default_rng(0)
+    table = np.repeat(rng.geometric(0.6, size=(9, 400)), 5, axis=1)
+    assert n_kept(list(table[1:]), table[0] % 2) <= 400
 
 
 @pytest.mark.parametrize("n_copies", [2, 6, 20])
@@ -60,7 +73,7 @@ def test_near_copies_are_grouped(change, n_copies):
     X = X[people]
     X += rng.normal(size=X.shape) * (0.01 if change == "jitter" else np.eye(6)[5] / 3)
     groups = repeats.group_near_copies(list(X.T), y[people], seed=0)
-    assert len(set(zip(groups, people, strict=True))) < 1.1 * 250 < 1.2 * len(set(groups))
+    assert len(set(zip(groups, people, strict=True))) < 1.15 * 250 < 1.25 * len(set(groups))
 
 
 def test_separate_observations_are_not_grouped():
@@ -70,9 +83,10 @@ def test_separate_observations_are_not_grouped():
         assert len(set(repeats.group_near_copies(list(table.T), y, seed=0))) == 1000
 
 
-def test_near_copies_are_not_learned_by_heart():
+@pytest.mark.parametrize("jitter", [0.01, 0.25])
+def test_near_copies_are_not_learned_by_heart(jitter):
     (X, y), rng = noisy(300), np.random.default_rng(1)
-    copies = np.repeat(X, 5, axis=0) + rng.normal(size=(1500, 6)) / 100
+    copies = np.repeat(X, 5, axis=0) + rng.normal(size=(1500, 6)) * jitter
     assert loss_of(classifier(member_params=MEMORISING).fit(copies, np.repeat(y, 5))) < 0.66
 
 
@@ -81,7 +95,7 @@ def test_groups_are_held_out_whole_and_their_targets_stay_out_of_their_features(
     people, effects = np.repeat(np.arange(240), 5), rng.normal(size=240)
     table = pd.DataFrame({"person": pd.Categorical(people), "x": rng.normal(size=1200)})
     leaky = regressor().fit(table, effects[people])
-    honest = regressor().fit(table, effects[people], groups=[f"p{n}" for n in people])
+    honest = regressor().fit(table, effects[people], groups=[("p", n) for n in people])
     assert all(member.best_validation_score_ > -0.15 for member in leaky.estimators_)
     assert all(member.best_validation_score_ < -0.25 for member in honest.estimators_)
 
@@ -156,6 +170,12 @@ def test_a_robust_loss_shrugs_off_wild_targets(loss, wild):
     for model in plain, regressor(loss=loss).fit(X, spoiled):
         assert model.target_scale_ == pytest.approx(y.std(), rel=0.02)
         assert abs(model.predict(X) - y).mean() < 1.5
+
+
+def test_a_robust_loss_still_learns_a_real_minority_of_large_targets():
+    is_large = X.index % 14 == 0
+    table, y = pd.DataFrame({"wholesale": is_large}), np.where(is_large, 20_000, 20) + Y
+    assert regressor(loss="huber").fit(table, y).score(table, y) > 0.9
 
 
 def test_the_squared_error_keeps_the_standard_deviation():

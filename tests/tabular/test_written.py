@@ -37,6 +37,9 @@ NUMBERS = {
     "French": (AMOUNTS, lambda x: f"{x:,.2f}".translate({44: "\u202f", 46: ",", 45: "\u2212"})),
     "Swiss": (AMOUNTS, lambda x: f"CHF {x:,.2f}".replace(",", "'")),
     "square metres": (WHOLE, "{} m²".format),
+    "like years": (1950 + (AMOUNTS % 100).round(2), "{:.2f}".format),
+    "currency code": (WHOLE, "USD {:,}".format),
+    "en dash": (AMOUNTS, lambda x: str(x).replace("-", "\u2013")),
     "few levels": (WHOLE % 3, "{} months".format),
 }
 
@@ -56,6 +59,8 @@ def test_numbers_are_read_and_stray_cells_are_missing(name, strays):
         "%Y-%m-%d %H:%M",
         "%Y-%m-%dT%H:%M:%S.%fZ",
         "%Y/%m/%d %H:%M",
+        "%Y%m%dT%H%M%S",
+        "%H:%M %d/%m/%Y",
         "%d/%m/%Y %H:%M",
         "%m/%d/%Y %I:%M %p",
         "%d.%m.%y %H:%M",
@@ -69,8 +74,19 @@ def test_dates_are_read_in_the_order_that_the_column_shows(form):
     assert_array_equal(column.numbers, [*seconds(TIMES), np.nan, np.nan])
 
 
-def test_times_of_day_are_read():
-    assert_array_equal(read(TIMES.strftime("%H:%M")).numbers, seconds(TIMES) % 86_400)
+@pytest.mark.parametrize("form", ["%H:%M", "%I:%M %p", "%I:%M:%S%p"])
+def test_times_of_day_are_read(form):
+    assert_array_equal(read(TIMES.strftime(form)).numbers, seconds(TIMES) % 86_400)
+
+
+def test_one_leading_zero_does_not_make_numbers_codes():
+    assert_array_equal(read([*map(str, WHOLE), "007", "?"]).numbers, [*WHOLE, 7, np.nan])
+
+
+def test_a_second_file_in_the_other_order_of_dates_is_refused():
+    model = regressor().fit(X.assign(day=X["day"].dt.strftime("%d/%m/%Y")), Y)
+    with pytest.raises(ValueError, match=r"'day' .* cannot be read as those were"):
+        model.predict(X.assign(day=X["day"].dt.strftime("%m/%d/%Y")))
 
 
 def test_a_single_date_or_amount_is_read_as_its_column_was():
@@ -93,8 +109,13 @@ def test_a_single_date_or_amount_is_read_as_its_column_was():
         ([f"{n} {'kg' if n % 3 else 'g'}" for n in WHOLE], "mixes units.* kg' and .* g'"),
         ([f"{n}k" if n % 3 else str(n) for n in WHOLE], "mixes units"),
         ([f"${n}" if n % 9 else f"(${n})" for n in WHOLE], "mixes units"),
+        ([f"{n % 900}{'KM'[n % 2]}" for n in WHOLE], "mixes units"),
+        ([f"{'EUR' if n % 3 else 'USD'} {n / 100}" for n in WHOLE], "mixes units"),
+        ([f"{n % 28 + 1}/6/{n % 100:02}" for n in WHOLE], "do not show their century"),
+        (TIMES.strftime("%y-%m-01"), "may begin with the year"),
+        (TIMES.strftime("%Y-%m-%d %H:%M XYZT"), "cannot read '202"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_an_unclear_column_is_refused_with_a_sample_and_a_remedy(cells, message):
     with pytest.raises(ValueError, match=f"the column 'c' .*{message}.*Convert it"):
@@ -105,7 +126,8 @@ def test_an_unclear_column_is_refused_with_a_sample_and_a_remedy(cells, message)
     "cells",
     [
         [f"{n:06}" for n in WHOLE],
-        [f"shop {n}" for n in WHOLE],
+        [f"shop {n % 100}" for n in WHOLE],
+        [f"{n} {'Oak Ave' if n % 2 else 'Main St'}" for n in WHOLE],
         [f"SKU-{n}" for n in WHOLE],
         [f"{n % 40}{'ABCDEF'[n % 6]}" for n in WHOLE],
         [f"{n % 90} {chr(65 + n % 26)}ill Street" for n in WHOLE],
