@@ -17,7 +17,7 @@ CONTESTANTS = {
     "scikit-learn": f"{__name__}:fit_scikit_learn",
 }
 
-_SCIKIT_LEARN_ACTIVATIONS = ("identity", "logistic", "relu", "tanh")
+SCIKIT_LEARN_ACTIVATIONS = ("identity", "logistic", "relu", "tanh")
 _SCIKIT_LEARN_LOSSES = {"classification": ("log_loss",), "regression": ("poisson", "squared_error")}
 
 
@@ -38,7 +38,7 @@ def fit_scikit_learn(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
 
 def missing_from_scikit_learn(job: Job) -> dict[str, object]:
     """Return those of the job's parts that scikit-learn does not have."""
-    offered = {"activation": _SCIKIT_LEARN_ACTIVATIONS, "loss": _SCIKIT_LEARN_LOSSES[job.task]}
+    offered = {"activation": SCIKIT_LEARN_ACTIVATIONS, "loss": _SCIKIT_LEARN_LOSSES[job.task]}
     return {name: value for name, value in job.parts.items() if value not in offered.get(name, ())}
 
 

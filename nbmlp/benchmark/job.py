@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from nbmlp.backends.placement import Placement
+from nbmlp.benchmark.files import DataFiles
 
 SEED = 0
 LEARNING_RATE = 1e-3
@@ -80,6 +81,8 @@ class Job:
         That of nbmlp's products. It does not apply to the other contestants.
     n_models : int
         For the contestants that train several models, each from a seed of its own.
+    files : DataFiles or None
+        The data, if they are not to be synthetic.
     """
 
     shape: Shape
@@ -89,6 +92,7 @@ class Job:
     device: str = "cpu"
     precision: str = "full"
     n_models: int = 1
+    files: DataFiles | None = None
 
     def __post_init__(self) -> None:
         if self.precision != "full" and (self.gpu is None or self.dtype != "float32"):
@@ -115,6 +119,8 @@ class Job:
 
     def make_data(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a learnable ``X`` and ``y``, the same in every process."""
+        if self.files is not None:
+            return self.files.load(self.shape.n_samples, self.dtype, self.task)
         n_features, *_, n_outputs = self.shape.layers
         rng = np.random.default_rng(SEED)
         X = rng.standard_normal((self.shape.n_samples, n_features), dtype=np.float32)

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
+from nbmlp.backends.cpu.target import host
 from nbmlp.benchmark.timing import Race
 
 
@@ -36,5 +37,6 @@ def format_method(threads: int, repeats: int) -> str:
     """Say what the columns of `format_race` measure."""
     return (
         f"Whole warm fits, divided by their steps. Threads: {threads}. Repeats: {repeats}.\n"
-        "Times are medians; spread is (slowest - fastest) / median."
+        "Times are medians; spread is (slowest - fastest) / median.\n"
+        f"nbmlp's instruction set on the CPU: {host().instruction_set.name}."
     )
