@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.peers.preparation import Prepared, prepare, prepare_each
+from benchmarks.peers.preparation import Prepared, activation_name, prepare, prepare_each
 from nbmlp import DeviceError
 from nbmlp.benchmark.job import ALPHA, LEARNING_RATE, Job
 
@@ -23,10 +23,12 @@ def fit(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
     jax.config.update("jax_enable_x64", job.dtype == "float64")
     # Arrays put on a named device would be committed to it, and the second epoch compiled anew.
     with jax.default_device(_find_device(job)):
-        return train(prepare(job, X, y), run_ahead=job.gpu is not None)
+        return train(
+            prepare(job, X, y), run_ahead=job.gpu is not None, activation=activation_name(job)
+        )
 
 
-def train(prepared: Prepared, run_ahead: bool) -> list[float]:
+def train(prepared: Prepared, run_ahead: bool, activation: str = "relu") -> list[float]:
     """Return each epoch's loss. With `run_ahead`, shuffle while earlier epochs still train."""
     features, labels, layers = jax.device_put((prepared.X, prepared.labels, prepared.layers))
     state = layers, _OPTIMIZER.init(layers)
@@ -34,7 +36,7 @@ def train(prepared: Prepared, run_ahead: bool) -> list[float]:
     for batches in prepared.epochs:
         # The next shuffle overwrites `batches`, perhaps before JAX has read them.
         state, loss = _train_epoch(
-            state, features, labels, batches.copy() if run_ahead else batches
+            state, features, labels, batches.copy() if run_ahead else batches, activation
         )
         losses.append(loss if run_ahead else float(loss))
     return [float(loss) for loss in losses]
@@ -56,15 +58,14 @@ def fit_together(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
 def fit_until(
     job: Job, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray, accuracy: float
 ) -> None:
-    """Compile afresh, and train until the test accuracy is reached."""
-    jax.clear_caches()
+    """Train until the test accuracy is reached. Only a process's first call compiles."""
     with jax.default_device(_find_device(job)):
         prepared = prepare(job, X, y)
         features, labels, layers, test = jax.device_put((*prepared[:3], X_test))
-        state, logits = (layers, _OPTIMIZER.init(layers)), jax.jit(_logits)
+        state = layers, _OPTIMIZER.init(layers)
         for batches in prepared.epochs:
             state, _ = _train_epoch(state, features, labels, batches)
-            if (np.argmax(logits(state[0], test), axis=1) == y_test).mean() >= accuracy:
+            if (np.argmax(_compiled_logits(state[0], test), axis=1) == y_test).mean() >= accuracy:
                 return
     raise RuntimeError(f"it did not reach an accuracy of {accuracy}")
 
@@ -79,13 +80,19 @@ def _find_device(job: Job) -> jax.Device:
         raise DeviceError(f"JAX {jax.__version__} cannot use {job.device}: {error}") from error
 
 
-@partial(jax.jit, donate_argnames="state")
+@partial(jax.jit, donate_argnames="state", static_argnames="activation")
 def _train_epoch(
-    state: State, features: jax.Array, labels: jax.Array, batches: jax.Array
+    state: State,
+    features: jax.Array,
+    labels: jax.Array,
+    batches: jax.Array,
+    activation: str = "relu",
 ) -> tuple[State, jax.Array]:
     def train_batch(state: State, rows: jax.Array) -> tuple[State, jax.Array]:
         layers, optimizer_state = state
-        loss, gradients = jax.value_and_grad(_batch_loss)(layers, features[rows], labels[rows])
+        loss, gradients = jax.value_and_grad(_batch_loss)(
+            layers, features[rows], labels[rows], activation
+        )
         changes, optimizer_state = _OPTIMIZER.update(gradients, optimizer_state)
         return (optax.apply_updates(layers, changes), optimizer_state), loss
 
@@ -96,15 +103,23 @@ def _train_epoch(
 _train_epoch_of_each = jax.jit(jax.vmap(_train_epoch, (0, None, None, 0)), donate_argnums=0)
 
 
-def _logits(layers: Layers, hidden: jax.Array) -> jax.Array:
+def _logits(layers: Layers, hidden: jax.Array, activation: str = "relu") -> jax.Array:
+    # Unlike nbmlp's and PyTorch's, JAX's gelu is an approximation by default.
+    settings = {"approximate": False} if activation == "gelu" else {}
     for weights, bias in layers:
         logits = hidden @ weights + bias
-        hidden = jax.nn.relu(logits)
+        hidden = getattr(jax.nn, activation)(logits, **settings)
     return logits
 
 
-def _batch_loss(layers: Layers, features: jax.Array, labels: jax.Array) -> jax.Array:
-    logits, squares = _logits(layers, features), sum(jnp.square(W).sum() for W, _ in layers)
+_compiled_logits = jax.jit(_logits)
+
+
+def _batch_loss(
+    layers: Layers, features: jax.Array, labels: jax.Array, activation: str
+) -> jax.Array:
+    logits = _logits(layers, features, activation)
+    squares = sum(jnp.square(W).sum() for W, _ in layers)
     if logits.shape[1] == 1:
         row_losses = optax.sigmoid_binary_cross_entropy(logits[:, 0], labels)
     else:

@@ -59,3 +59,8 @@ def shuffled_epochs(shape: Shape, rng: np.random.RandomState) -> Iterator[np.nda
     for _ in range(shape.epochs):
         rng.shuffle(order)
         yield order.reshape(-1, shape.batch_size)
+
+
+def activation_name(job: Job) -> str:
+    """Return the name of the hidden layers' activation."""
+    return str(job.parts.get("activation", "relu"))

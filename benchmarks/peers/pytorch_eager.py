@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from benchmarks.peers.preparation import Prepared, prepare
+from benchmarks.peers.preparation import Prepared, activation_name, prepare
 from benchmarks.peers.pytorch_model import forward, log_loss, make_optimizer
 from benchmarks.peers.pytorch_resident import ResidentTrainer, select_gpu
 from nbmlp.benchmark.job import ALPHA, Job
@@ -28,11 +28,12 @@ def _train_on_cpu(job: Job, prepared: Prepared) -> list[float]:
     decay = ALPHA / job.shape.batch_size
     optimizer = make_optimizer(weights, biases, decay)
     flat_weights = [matrix.detach().view(-1) for matrix in weights]
+    activation = activation_name(job)
     losses = []
     for batches in prepared.epochs:
         total = 0.0
         for rows in torch.from_numpy(batches):
-            logits = forward(features.index_select(0, rows), weights, biases)
+            logits = forward(features.index_select(0, rows), weights, biases, activation)
             loss = log_loss(logits, labels.index_select(0, rows))
             total += loss.item() + 0.5 * decay * sum(flat.dot(flat).item() for flat in flat_weights)
             optimizer.zero_grad()

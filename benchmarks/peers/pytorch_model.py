@@ -16,11 +16,15 @@ def make_optimizer(
 
 
 def forward(
-    hidden: torch.Tensor, weights: list[torch.Tensor], biases: list[torch.Tensor]
+    hidden: torch.Tensor,
+    weights: list[torch.Tensor],
+    biases: list[torch.Tensor],
+    activation: str = "relu",
 ) -> torch.Tensor:
     """Return a batch's logits."""
+    activate = torch.relu_ if activation == "relu" else getattr(functional, activation)
     for matrix, bias in zip(weights[:-1], biases[:-1], strict=True):
-        hidden = torch.addmm(bias, hidden, matrix).relu_()
+        hidden = activate(torch.addmm(bias, hidden, matrix))
     return torch.addmm(biases[-1], hidden, weights[-1])
 
 
