@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -12,6 +14,7 @@ from tqdm import tqdm
 from benchmarks import startup
 from benchmarks.cases import run as cases
 from benchmarks.peers import PEERS
+from benchmarks.real import REAL_JOBS
 from benchmarks.report import Report
 from benchmarks.shapes import GPU_PRECISIONS, SHAPES, parse_shape, standard_shapes
 from nbmlp import DeviceError
@@ -19,6 +22,7 @@ from nbmlp.backends.cpu.target import host
 from nbmlp.backends.placement import PRECISIONS
 from nbmlp.benchmark import options
 from nbmlp.benchmark.contestants import CONTESTANTS
+from nbmlp.benchmark.files import DataFiles
 from nbmlp.benchmark.job import DTYPES, Job, Shape
 from nbmlp.benchmark.timing import run_race, start_workers
 from nbmlp.benchmark.worker import ContestantDeviceError, ContestantError, Worker
@@ -32,9 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _make_parser()
     arguments = parser.parse_args(argv)
     try:
+        _check_choices(arguments)
         jobs = _chosen_jobs(arguments)
         threads = options.chosen_threads(arguments)
-        report = Report(threads, arguments.repeats, options.chosen_gpu_name(arguments))
+        gpu = options.chosen_gpu_name(arguments)
+        report = Report(threads, arguments.repeats, gpu, arguments.activation)
         output = arguments.output or (RESULTS if report.gpu is None else RESULTS / "cuda")
         output.mkdir(parents=True, exist_ok=True)
     except DeviceError as error:
@@ -44,8 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(str(error))
     try:
         contestants = _installed_contestants(report, arguments.peers, arguments.device)
-        _measure_fits(report, jobs, contestants, arguments.device)
-        if arguments.startup and report.gpu is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            real_jobs = _real_jobs(report, arguments, Path(scratch))
+            _measure_fits(report, real_jobs + jobs, contestants, arguments.device)
+        if arguments.startup and arguments.only is None and report.gpu is None:
             _measure_startup(report)
         if report.gpu is None:
             _measure_cases(report, arguments)
@@ -64,24 +72,43 @@ def _make_parser() -> argparse.ArgumentParser:
     )
     options.add_device_argument(parser)
     parser.add_argument(
+        "--only",
+        choices=("real", "synthetic"),
+        help="run just the real jobs or just the shapes, with no start-up times or other cases",
+    )
+    parser.add_argument(
+        "--jobs",
+        nargs="*",
+        choices=REAL_JOBS,
+        help="jobs on real data, for the CPU (default: all, or none if --shapes is given)",
+    )
+    parser.add_argument(
         "--shapes",
         nargs="*",
         metavar="SHAPE",
-        help=f"any of {', '.join(SHAPES)} and, on a GPU, large (default: all), "
+        help=f"any of {', '.join(SHAPES)} and, on a GPU, large (default: all, or none if "
+        "--jobs is given), "
         "or LAYERS[:BATCH] such as 54,256,7:128",
     )
     parser.add_argument(
         "--cases",
         nargs="*",
         choices=(*cases.GROUPS, "peak"),
-        help="other work to time on the CPU (default: all, or none if --shapes is given)",
+        help="other work to time on the CPU (default: all, or none with --shapes or --jobs)",
     )
     parser.add_argument(
         "--data",
         type=Path,
         default=Path(),
         metavar="FOLDER",
-        help="where newsgroups20.csv.gz is, and fashion-mnist/ unless Debian's package has it",
+        help="where adult, covertype_50k, letter and newsgroups20 are, each as NAME.csv.gz, and "
+        "fashion-mnist/ unless Debian's package has it",
+    )
+    parser.add_argument(
+        "--activation",
+        default="relu",
+        metavar="NAME",
+        help="of the jobs and shapes, on the CPU; a peer that lacks it is skipped (default: relu)",
     )
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: all for the device")
     parser.add_argument(
@@ -111,9 +138,59 @@ def _make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _check_choices(arguments: argparse.Namespace) -> None:
+    if arguments.device != "cpu" and (
+        arguments.jobs or arguments.only == "real" or arguments.activation != "relu"
+    ):
+        raise ValueError("the real jobs and --activation are for the CPU only")
+    left_out = {"real": ("shapes", "cases"), "synthetic": ("jobs", "cases")}
+    for option in left_out.get(arguments.only, ()):
+        if getattr(arguments, option):
+            raise ValueError(f"--only {arguments.only} leaves out --{option}")
+
+
+def _runs_by_default(kind: str, arguments: argparse.Namespace) -> bool:
+    """Say whether "real", "synthetic" or "cases" all run when their own option is not given."""
+    if arguments.only is not None:
+        return arguments.only == kind
+    return arguments.shapes is None and arguments.jobs is None
+
+
+def _parts(arguments: argparse.Namespace) -> dict[str, object]:
+    return {"activation": arguments.activation}
+
+
+def _real_jobs(
+    report: Report, arguments: argparse.Namespace, scratch: Path
+) -> list[tuple[str, Job]]:
+    """Preprocess each chosen job's data into `scratch`, from where the contestants read them."""
+    names = arguments.jobs
+    if names is None:
+        names = REAL_JOBS if _runs_by_default("real", arguments) and report.gpu is None else ()
+    jobs = {}
+    for name in dict.fromkeys(names):
+        path = REAL_JOBS[name].path(arguments.data)
+        if not path.exists():
+            _skip(report, f"real {name}", f"not found: {path}")
+            continue
+        files = DataFiles(scratch / f"{name}_X.npy", scratch / f"{name}_y.npy")
+        try:
+            shape = REAL_JOBS[name].write(arguments.data, files)
+            shape = options.with_chosen_length(shape, arguments)
+            jobs[name] = Job(shape, parts=_parts(arguments), files=files)
+        except ModuleNotFoundError as error:
+            _skip(report, f"real {name}", f"not installed: {error.name}")
+        except (EOFError, KeyError, OSError, ValueError) as error:
+            report.failures.append(f"real {name} failed on {path}: {error!r}")
+    dtypes = dict.fromkeys(arguments.dtypes or DTYPES)
+    return [(name, replace(job, dtype=dtype)) for dtype in dtypes for name, job in jobs.items()]
+
+
 def _chosen_jobs(arguments: argparse.Namespace) -> list[tuple[str, Job]]:
     on_gpu = arguments.device != "cpu"
-    names = standard_shapes(on_gpu) if arguments.shapes is None else arguments.shapes
+    names = arguments.shapes
+    if names is None:
+        names = standard_shapes(on_gpu) if _runs_by_default("synthetic", arguments) else ()
     jobs = []
     for dtype in dict.fromkeys(arguments.dtypes or (["float32"] if on_gpu else DTYPES)):
         usual = GPU_PRECISIONS if on_gpu and dtype == "float32" else {}
@@ -121,9 +198,8 @@ def _chosen_jobs(arguments: argparse.Namespace) -> list[tuple[str, Job]]:
             shape = options.with_chosen_length(parse_shape(name, on_gpu), arguments)
             for precision in dict.fromkeys(arguments.precisions or usual.get(name, ["full"])):
                 label = name if precision == "full" else f"{name}/{precision}"
-                jobs.append(
-                    (label, Job(shape, dtype, device=arguments.device, precision=precision))
-                )
+                job = Job(shape, dtype, device=arguments.device, precision=precision)
+                jobs.append((label, replace(job, parts=_parts(arguments))))
     return jobs
 
 
@@ -134,6 +210,8 @@ def _installed_contestants(
     for name in peers or [name for name, peer in PEERS.items() if peer.runs_on(device)]:
         if not PEERS[name].runs_on(device):
             _skip(report, name, f"does not run on {device}")
+        elif report.activation not in PEERS[name].activations:
+            _skip(report, name, f"is not timed with {report.activation}")
         elif missing := PEERS[name].missing_packages():
             _skip(report, name, f"not installed: {', '.join(missing)}")
         else:
@@ -187,7 +265,7 @@ def _measure_startup(report: Report) -> None:
 
 
 def _measure_cases(report: Report, arguments: argparse.Namespace) -> None:
-    default = (*cases.GROUPS, "peak") if arguments.shapes is None else ()
+    default = (*cases.GROUPS, "peak") if _runs_by_default("cases", arguments) else ()
     groups = default if arguments.cases is None else arguments.cases
     has_avx2 = "+avx2" in host().features.split(",")
     chosen = [
@@ -216,7 +294,7 @@ def _save(report: Report, folder: Path) -> None:
     plot.unlink(missing_ok=True)  # An earlier run's plot would not match the new record.
     if find_spec("matplotlib") is None:
         print("Skipping the plot (not installed: matplotlib)")
-    elif report.races:
+    elif report.tables():
         from benchmarks.plot import save_plot
 
         save_plot(report, plot)

@@ -2,16 +2,18 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from benchmarks import startup
 from benchmarks.cases.run import Times, format_cases
 from benchmarks.machine import describe_run
 from benchmarks.shapes import GPU_AVERAGED
+from nbmlp.benchmark.record import race_record
 from nbmlp.benchmark.table import format_method, format_race, format_spread, format_table
 from nbmlp.benchmark.timing import Race, median_ratio
 
 BEST_PEER = "best peer"
+Races = dict[str, Race]  # by the name of the shape or real job
 
 
 @dataclass
@@ -23,10 +25,13 @@ class Report:
     threads, repeats : int
     gpu : str or None
         The GPU's model, or None if the run was on the CPU.
+    activation : str
+        That of the hidden layers, in every race.
     timed_once : list of str
         The peers that were timed once, whatever `repeats` is.
-    races : dict
-        ``races[dtype][shape]`` is a `Race` that has times.
+    races, real_races : dict
+        ``races[dtype][shape]`` is a `Race` that has times, on synthetic data. `real_races` holds
+        the real jobs in the same way.
     startup : dict of str to list of float
         The seconds of each start-up case, if they were measured.
     cases : dict
@@ -40,8 +45,10 @@ class Report:
     threads: int
     repeats: int
     gpu: str | None = None
+    activation: str = "relu"
     timed_once: list[str] = field(default_factory=list)
-    races: dict[str, dict[str, Race]] = field(default_factory=dict)
+    races: dict[str, Races] = field(default_factory=dict)
+    real_races: dict[str, Races] = field(default_factory=dict)
     startup: dict[str, list[float]] = field(default_factory=dict)
     cases: Times = field(default_factory=dict)
     peak_rate: float | None = None
@@ -51,46 +58,53 @@ class Report:
 
     def add(self, shape: str, race: Race) -> None:
         """Record a race's times and failures under the name of its shape."""
-        dtype = race.job.dtype
+        dtype, is_real = race.job.dtype, race.job.files is not None
         if race.fits:
-            self.races.setdefault(dtype, {})[shape] = race
+            (self.real_races if is_real else self.races).setdefault(dtype, {})[shape] = race
         for name, message in race.failures.items():
-            self.failures.append(f"{name} failed on {shape} in {dtype}: {message}")
+            self.failures.append(f"{name} failed on {_label(shape, race)} in {dtype}: {message}")
 
-    def ratios(self, dtype: str) -> dict[str, dict[str, float]]:
+    def tables(self) -> dict[str, Races]:
+        """Return each group of races that has a geometric mean of its own, by its heading."""
+        real = {f"real jobs, {dtype}": races for dtype, races in self.real_races.items()}
+        return real | {f"synthetic shapes, {dtype}": races for dtype, races in self.races.items()}
+
+    def ratios(self, races: Races) -> dict[str, dict[str, float]]:
         """Return each peer's time as a multiple of nbmlp's, on each shape that it finished.
 
         On a GPU, `BEST_PEER` comes last, and stands for the fastest peer on each shape.
         """
         ratios: dict[str, dict[str, float]] = {}
-        for shape, race in self.races[dtype].items():
+        for shape, race in races.items():
             for name in race.fits:
                 if name != race.reference:
                     ratios.setdefault(name, {})[shape] = race.ratio(name)
-        for shape, race in self.races[dtype].items():
+        for shape, race in races.items():
             if self.gpu is not None and (best := race.best_peer()):
                 ratios.setdefault(BEST_PEER, {})[shape] = race.ratio(best)
         return ratios
 
-    def averaged_shapes(self, dtype: str) -> list[str]:
+    def averaged_shapes(self, races: Races) -> list[str]:
         """Return the shapes that `geometric_means` covers."""
-        return [shape for shape in self.races[dtype] if self.gpu is None or shape in GPU_AVERAGED]
+        return [shape for shape in races if self.gpu is None or shape in GPU_AVERAGED]
 
-    def geometric_means(self, dtype: str) -> dict[str, float]:
+    def geometric_means(self, races: Races) -> dict[str, float]:
         """Return the geometric mean of each peer's `ratios` over the `averaged_shapes`."""
-        shapes = self.averaged_shapes(dtype)
+        shapes = self.averaged_shapes(races)
         return {
             name: statistics.geometric_mean(averaged)
-            for name, ratios in self.ratios(dtype).items()
+            for name, ratios in self.ratios(races).items()
             if (averaged := [ratios[shape] for shape in shapes if shape in ratios])
         }
 
     def to_text(self) -> str:
-        """Return a table for each race, a summary for each dtype, and the start-up times."""
+        """Return a table for each race, a summary of each of `tables`, and the start-up times."""
         sections = [self._format_method()]
-        for races in self.races.values():
-            sections += [f"{shape}: {format_race(race)}" for shape, race in races.items()]
-        sections += [self._format_summary(dtype) for dtype in self.races if self.ratios(dtype)]
+        for races in self.tables().values():
+            sections += [f"{_label(name, r)}: {format_race(r)}" for name, r in races.items()]
+        for heading, races in self.tables().items():
+            if self.ratios(races):
+                sections.append(self._format_summary(heading, races))
         if self.startup:
             sections.append(self._format_startup())
         if self.cases:
@@ -106,11 +120,11 @@ class Report:
         record = {
             **describe_run(self.threads),
             "repeats": self.repeats,
-            "races": {
-                dtype: {shape: race_record(race) for shape, race in races.items()}
-                for dtype, races in self.races.items()
-            },
-            "geometric_means": {dtype: self.geometric_means(dtype) for dtype in self.races},
+            "activation": self.activation,
+            "races": _records(self.races),
+            "geometric_means": self._means_by_dtype(self.races),
+            "real_races": _records(self.real_races),
+            "real_geometric_means": self._means_by_dtype(self.real_races),
             "startup_seconds": self.startup,
             "case_seconds": self.cases,
             "peak_multiply_adds_per_second": self.peak_rate,
@@ -122,27 +136,32 @@ class Report:
             record |= {
                 "gpu": self.gpu,
                 "timed_once": self.timed_once,
-                "averaged_shapes": {dtype: self.averaged_shapes(dtype) for dtype in self.races},
+                "averaged_shapes": {
+                    dtype: self.averaged_shapes(races) for dtype, races in self.races.items()
+                },
             }
         return json.dumps(record, indent=2) + "\n"
 
+    def _means_by_dtype(self, by_dtype: dict[str, Races]) -> dict[str, dict[str, float]]:
+        return {dtype: self.geometric_means(races) for dtype, races in by_dtype.items()}
+
     def _format_method(self) -> str:
-        lines = [format_method(self.threads, self.repeats)]
+        lines = [format_method(self.threads, self.repeats), f"Activation: {self.activation}."]
         if self.gpu is not None:
             lines.append(f"On {self.gpu}, transfers included. Peers multiply float32 as TF32.")
         if self.timed_once:
             lines.append(f"Timed only once, to save time: {', '.join(self.timed_once)}.")
         return "\n".join(lines)
 
-    def _format_summary(self, dtype: str) -> str:
-        shapes, means = self.races[dtype], self.geometric_means(dtype)
-        rows = [["", *shapes, "geometric mean"]]
-        for name, ratios in self.ratios(dtype).items():
-            cells = [f"{ratios[shape]:.2f}x" if shape in ratios else "failed" for shape in shapes]
+    def _format_summary(self, heading: str, races: Races) -> str:
+        means = self.geometric_means(races)
+        rows = [["", *races, "geometric mean"]]
+        for name, ratios in self.ratios(races).items():
+            cells = [f"{ratios[shape]:.2f}x" if shape in ratios else "failed" for shape in races]
             rows.append([name, *cells, f"{means[name]:.2f}x" if name in means else "-"])
-        summary = f"Time as a multiple of nbmlp's, {dtype}\n{format_table(rows)}"
+        summary = f"Time as a multiple of nbmlp's, {heading}\n{format_table(rows)}"
         if self.gpu is not None and means:
-            summary += f"\nThe geometric mean covers {', '.join(self.averaged_shapes(dtype))}."
+            summary += f"\nThe geometric mean covers {', '.join(self.averaged_shapes(races))}."
         return summary
 
     def _format_startup(self) -> str:
@@ -154,23 +173,12 @@ class Report:
         return f"A whole process that imports, fits 150 rows and predicts\n{format_table(rows)}"
 
 
-def race_record(race: Race) -> dict[str, object]:
-    """Return a race's shape and every fit, for JSON."""
-    contestants = {
-        name: {
-            "microseconds_per_step": statistics.median(race.step_times(name)),
-            "ratio": race.ratio(name),
-            "fits": [fit._asdict() for fit in fits],
-        }
-        for name, fits in race.fits.items()
+def _label(name: str, race: Race) -> str:
+    return name if race.job.files is None else f"real {name}"
+
+
+def _records(by_dtype: dict[str, Races]) -> dict[str, dict[str, object]]:
+    return {
+        dtype: {name: race_record(race) for name, race in races.items()}
+        for dtype, races in by_dtype.items()
     }
-    record = {**asdict(race.job.shape), "contestants": contestants}
-    if race.job.gpu is not None:
-        best = race.best_peer()
-        record |= {
-            "device": race.job.device,
-            "precision": race.job.precision,
-            "best_peer": best,
-            "best_peer_ratio": None if best is None else race.ratio(best),
-        }
-    return record

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from benchmarks.features.entries import ENTRIES, LEAST_LEAD
 from benchmarks.features.pairs import Pairs
 from benchmarks.machine import describe_run
-from benchmarks.report import race_record
+from nbmlp.benchmark.record import race_record
 from nbmlp.benchmark.table import format_spread, format_table
 from nbmlp.benchmark.timing import Race
 

@@ -63,6 +63,8 @@ def test_startup_runs_every_case_and_leaves_the_users_cache_alone(tmp_path, monk
         ("--shapes large", "expected small, default"),
         ("--device cuda:x", "'cpu', 'cuda'"),
         ("--precisions tf32", "needs --device cuda"),
+        ("--only real", "--only real leaves out --shapes"),
+        ("--device cuda --activation tanh", "for the CPU only"),
         ("--peers keras", "invalid choice"),
     ],
 )
@@ -78,6 +80,12 @@ def chosen_jobs(options):
 
 def test_default_jobs_are_every_shape_in_both_dtypes():
     assert [(name, job.shape) for name, job in chosen_jobs("")] == 2 * list(SHAPES.items())
+
+
+def test_a_peer_without_the_activation_is_skipped(run_suite):
+    status, record = run_suite("--activation gelu --peers scikit-learn")
+    assert (status, record["skipped"]) == (0, ["scikit-learn (is not timed with gelu)"])
+    assert chosen_jobs("--activation gelu")[0][1].parts == {"activation": "gelu"}
 
 
 def test_cuda_jobs_are_long_and_have_their_shapes_precision():

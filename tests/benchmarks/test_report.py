@@ -1,9 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from benchmarks.report import Report
 from benchmarks.shapes import GPU_SHAPES, SHAPES
+from nbmlp.backends.cpu.target import host
+from nbmlp.benchmark.files import DataFiles
 from nbmlp.benchmark.job import Job
 from nbmlp.benchmark.timing import Race
 from nbmlp.benchmark.worker import Fit
@@ -44,6 +47,35 @@ def test_plot_is_saved_despite_failures(report, tmp_path):
 
     save_plot(report, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def mixed_report(report):
+    job = Job(SHAPES["small"], files=DataFiles(Path("X.npy"), Path("y.npy")))
+    for name, seconds in {"small": 4, "one_hot": 9}.items():
+        fits = {"nbmlp": [Fit(1, 1, 0.5)], "jax": [Fit(seconds, seconds, 0.5)]}
+        report.add(name, Race(job, "nbmlp", fits))
+    return report
+
+
+def test_real_jobs_have_their_own_table_and_mean(mixed_report):
+    text, record = mixed_report.to_text(), json.loads(mixed_report.to_json())
+    lines = {" ".join(line.split()) for line in text.splitlines()}
+    assert {"jax 4.00x 9.00x 6.00x", "jax 3.00x failed 3.00x"} <= lines
+    assert record["real_geometric_means"]["float32"] == pytest.approx({"jax": 6})
+    assert record["geometric_means"]["float32"]["jax"] == pytest.approx(3)
+    assert host().instruction_set.name in text
+
+
+def test_plot_shows_the_real_jobs_and_the_instruction_set(mixed_report, tmp_path):
+    matplotlib = pytest.importorskip("matplotlib")
+    from benchmarks.plot import save_plot
+
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        save_plot(mixed_report, tmp_path / "plot.svg")
+    text = (tmp_path / "plot.svg").read_text(encoding="utf-8")
+    for words in "real jobs", "one_hot", "synthetic shapes", host().instruction_set.name:
+        assert words in text
 
 
 @pytest.fixture
