@@ -1,6 +1,7 @@
 """The list of cases, and timing them in turns."""
 
 import statistics
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.peers import PEERS
+from benchmarks.real import images_folder
 from benchmarks.shapes import SHAPES, UNUSUAL_SHAPES
 from nbmlp.benchmark.table import format_table
 from nbmlp.benchmark.timing import PAUSE_SECONDS
 from nbmlp.benchmark.worker import ContestantError, Worker
 
-_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # where Debian's package puts it
+_WORK = "benchmarks.cases.work:seconds"
 _PACKAGES = {name: peer.packages for name, peer in PEERS.items()}
 _PACKAGES["onnxruntime"] = "onnx", "onnxruntime", "skl2onnx"
 _AVX2 = {
@@ -27,13 +29,18 @@ GROUPS = "shapes", "predict", "partial_fit", "sparse", "lbfgs", "search", "fashi
 
 
 class Case(NamedTuple):
-    """A function of `work` and its argument, with one of `GROUPS` and the libraries to beat."""
+    """A function of `work` and its argument, with one of `GROUPS` and the libraries to beat.
+
+    A cold case times the first run in a new process with an empty compile cache. The others time
+    later runs in one process, when everything is compiled.
+    """
 
     group: str
     title: str
     function: str
     argument: Any
     peers: tuple[str, ...] = ("scikit-learn",)
+    is_cold: bool = False
 
 
 Times = dict[str, dict[str, float]]  # the median seconds of a unit, by case and library
@@ -50,8 +57,9 @@ def list_cases(data: Path) -> Iterator[Case]:
     for dtype in "float32", "float64":
         yield Case("lbfgs", f"an iteration of L-BFGS, {dtype}", "lbfgs", dtype)
     yield Case("search", "GridSearchCV on digits", "grid_search", None)
-    images = data / "fashion-mnist" if (data / "fashion-mnist").exists() else _FASHION_MNIST
-    yield Case("fashion", "Fashion-MNIST to 88%", "fashion_mnist", images, both)
+    for state in "cold", "warm":
+        title = f"Fashion-MNIST to 88%, all {state}"
+        yield Case("fashion", title, "fashion_mnist", images_folder(data), both, state == "cold")
     for name, shape in SHAPES.items():
         yield Case("avx2", f"a step with AVX2, {name}", "fit", shape)
 
@@ -59,7 +67,7 @@ def list_cases(data: Path) -> Iterator[Case]:
 def time_cases(
     cases: Iterable[Case], threads: int, repeats: int, skipped: list[str], failures: list[str]
 ) -> Times:
-    """Let the libraries take turns on each case, after an untimed turn each."""
+    """Let the libraries take turns on each case, after an untimed turn each unless it is cold."""
     times: Times = {}
     workers: dict[tuple[str, bool], Worker] = {}
     with ExitStack() as stack:
@@ -71,10 +79,14 @@ def time_cases(
             skipped += [f"{peer} on {case.title}" for peer in case.peers if peer not in libraries]
             keys = [(library, case.group == "avx2") for library in libraries]
             for key in set(keys) - workers.keys():
-                worker = Worker("benchmarks.cases.work:seconds", threads, _AVX2 if key[1] else {})
+                worker = Worker(_WORK, threads, _AVX2 if key[1] else {})
                 workers[key] = stack.enter_context(closing(worker))
             try:
-                times[case.title] = _in_turns(case, {key[0]: workers[key] for key in keys}, repeats)
+                if case.is_cold:
+                    times[case.title] = _cold_turns(case, libraries, threads, repeats)
+                else:
+                    chosen = {key[0]: workers[key] for key in keys}
+                    times[case.title] = _in_turns(case, chosen, repeats)
             except ContestantError as error:
                 failures.append(f"{case.title} failed: {error}")
     return times
@@ -91,6 +103,17 @@ def _in_turns(case: Case, workers: dict[str, Worker], repeats: int) -> dict[str,
             times[library].append(worker.call(case.function, library, case.argument))
             time.sleep(PAUSE_SECONDS)
     return {library: statistics.median(own[1:]) for library, own in times.items()}
+
+
+def _cold_turns(case: Case, libraries: list[str], threads: int, repeats: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {library: [] for library in libraries}
+    for library in libraries * repeats:
+        with tempfile.TemporaryDirectory() as cache:
+            variables = dict.fromkeys(("NBMLP_CACHE_DIR", "NUMBA_CACHE_DIR"), cache)
+            variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+            with closing(Worker(_WORK, threads, variables)) as worker:
+                times[library].append(worker.call(case.function, library, case.argument))
+    return {library: statistics.median(own) for library, own in times.items()}
 
 
 def format_cases(times: Times) -> str:

@@ -4,7 +4,6 @@ That returns how many units, such as calls or iterations, it has done.
 """
 
 import functools
-import gzip
 import importlib
 import pkgutil
 import time
@@ -18,6 +17,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.peers import PEERS
+from benchmarks.real import read_images
 from benchmarks.shapes import SHAPES
 from nbmlp.benchmark.contestants import CONTESTANTS, training_params
 from nbmlp.benchmark.job import Job, Shape
@@ -129,15 +129,9 @@ def grid_search(library: str, _: None) -> Work:
 
 def fashion_mnist(library: str, folder: Path) -> Work:
     """Train 784-256-128-10 with Adam, and test after each epoch."""
-
-    def read(name: str, header: int) -> Any:
-        return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header)
-
-    X, X_test = (
-        read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784) / np.float32(255)
-        for part in ("train", "t10k")
-    )
-    y, y_test = (read(f"{part}-labels-idx1-ubyte.gz", 8) for part in ("train", "t10k"))
+    X, y = read_images(folder, "train")
+    X_test, y_test = read_images(folder, "t10k")
+    X, X_test = X / np.float32(255), X_test / np.float32(255)
     job = Job(Shape((784, 256, 128, 10), 200, len(X) // 200, _MOST_EPOCHS))
 
     def with_estimator() -> int:
@@ -147,10 +141,16 @@ def fashion_mnist(library: str, folder: Path) -> Work:
                 return 1
         raise RuntimeError(f"it did not reach an accuracy of {_ACCURACY}")
 
-    def with_jax() -> int:
-        from benchmarks.peers import jax_scan
+    # Each library and its compiler are imported now, so that a cold run is not timed importing.
+    if library != "jax":
+        _classifier(library)
+        importlib.import_module("numba")
+        return with_estimator
 
+    from benchmarks.peers import jax_scan
+
+    def with_jax() -> int:
         jax_scan.fit_until(job, X, y, X_test, y_test, _ACCURACY)
         return 1
 
-    return with_jax if library == "jax" else with_estimator
+    return with_jax

@@ -21,6 +21,31 @@ def test_the_command_times_the_chosen_cases_and_names_those_without_data(tmp_pat
     assert "Skipping an epoch of TF-IDF (not found" in capsys.readouterr().out
 
 
+def test_cold_turns_share_no_process_or_cache_and_warm_turns_do(tmp_path, monkeypatch):
+    (tmp_path / "counting.py").write_text(
+        "import os, pathlib\n"
+        "calls = []\n"
+        "def seconds(function, library, folder):\n"
+        "    cache = pathlib.Path(os.environ['NBMLP_CACHE_DIR'])\n"
+        "    calls.append(library)\n"
+        "    was_cached = (cache / library).exists()\n"
+        "    (cache / library).touch()\n"
+        "    return len(calls) + 10 * was_cached\n"
+    )
+    (tmp_path / "fashion-mnist").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NBMLP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(run, "_WORK", "counting:seconds")
+    monkeypatch.setattr(run, "PAUSE_SECONDS", 0)
+    cases = [
+        case._replace(peers=()) for case in run.list_cases(tmp_path) if case.group == "fashion"
+    ]
+    assert run.time_cases(cases, threads=1, repeats=2, skipped=[], failures=[]) == {
+        "Fashion-MNIST to 88%, all cold": {"nbmlp": 1},
+        "Fashion-MNIST to 88%, all warm": {"nbmlp": 12.5},
+    }
+
+
 def test_a_ratio_is_the_peers_time_over_ours():
     table = run.format_cases({"work": {"nbmlp": 2e-6, "peer": 5e-6}, "more": {"nbmlp": 1e-6}})
     assert [line.split() for line in table.splitlines()[2:]] == [
