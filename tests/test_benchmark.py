@@ -1,18 +1,22 @@
 import argparse
+import json
 import os
 import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from nbmlp import DeviceError, benchmark
+from nbmlp import DeviceError, benchmark, registry
+from nbmlp.backends.cpu.target import host
 from nbmlp.benchmark import command, timing
 from nbmlp.benchmark.contestants import fit_nbmlp, fit_scikit_learn, missing_from_scikit_learn
+from nbmlp.benchmark.files import DataFiles
 from nbmlp.benchmark.job import DTYPES, Job, Shape
 from nbmlp.benchmark.table import format_race
 from nbmlp.benchmark.timing import Race, run_race, start_workers
@@ -51,11 +55,11 @@ class FakeWorker:
         return Fit(seconds=len(self.log), cpu_seconds=0, loss=0)
 
 
-def run_command(options):
+def run_command(options, quick=QUICK):
     parser = argparse.ArgumentParser()
     benchmark.add_arguments(parser)
     try:
-        return benchmark.run(parser.parse_args(f"{QUICK} {options}".split()))
+        return benchmark.run(parser.parse_args(f"{quick} {options}".split()))
     except SystemExit as stop:
         return stop.code
 
@@ -199,6 +203,118 @@ def test_command_reports_an_unknown_plugin_in_one_line(capfd):
     assert run_command("--activation rellu") == 1
     (line,) = capfd.readouterr().err.splitlines()
     assert "rellu" in line
+
+
+X_OWN, Y_OWN = np.arange(100.0).reshape(20, 5) / 100, np.arange(20) // 7
+OWN = "--data X.npy y.npy --batch-size 8 --epochs 2 --repeats 1"
+
+
+@pytest.fixture
+def own_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("X.npy", X_OWN)
+    np.save("y.npy", np.array(["a", "b", "c"])[Y_OWN])
+    return DataFiles(Path("X.npy"), Path("y.npy"))
+
+
+@pytest.fixture
+def no_timing(monkeypatch):
+    monkeypatch.setattr(command, "_race_with_progress", Mock(side_effect=AssertionError))
+
+
+def test_a_jobs_rows_are_spread_over_its_files(own_files):
+    np.save("X.npy", np.asfortranarray(X_OWN, ">f8"))
+    X, y = Job(Shape((5, 3), 2, 2, 1), files=own_files).make_data()
+    np.testing.assert_array_equal(X, X_OWN[::5].astype("f"), strict=True)
+    assert X.flags.c_contiguous
+    assert y.tolist() == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "layers", "n_samples"),
+    [
+        (Y_OWN[:, None] * 2.0, "", (5, 100, 3), 20),
+        (Y_OWN > 0, "--layers 5,4,4,2 --batch-size 8", (5, 4, 4, 2), 16),
+        (Y_OWN / 3, "--task regression", (5, 100, 1), 20),
+        (X_OWN, "--task regression --batch-size 4 --steps-per-epoch 2", (5, 100, 5), 8),
+    ],
+)
+def test_own_data_set_the_shape(own_files, y, options, layers, n_samples):
+    np.save("y.npy", y)
+    benchmark.add_arguments(parser := argparse.ArgumentParser())
+    shape = command._chosen_job(parser.parse_args(f"--data X.npy y.npy {options}".split())).shape
+    assert (shape.layers, shape.n_samples, shape.epochs) == (layers, n_samples, 200)
+
+
+def test_command_times_own_data_and_saves_the_results(own_files):
+    matplotlib = pytest.importorskip("matplotlib")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert run_command("--dtype float64 --json out.json --plot out.svg", OWN) == 0
+    record = json.loads(Path("out.json").read_text())
+    job = Job(Shape((5, 100, 3), 8, 2, 2), "float64", files=own_files)
+    losses = [entry["fits"][0]["loss"] for entry in record["contestants"].values()]
+    assert losses == pytest.approx(2 * [fit_scikit_learn(job, *job.make_data())[-1]])
+    assert record["data"] == ["X.npy", "y.npy"]
+    assert record["machine"]["instruction_set"] == host().instruction_set.name
+    assert host().instruction_set.name in Path("out.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("X.npy", b"", "", "X.npy is not a .npy file"),
+        ("X.npy", b"1,2,3\n4,5,6\n", "", "X.npy is not a .npy file"),
+        ("X.npy", X_OWN.astype(object), "", "X.npy is not a .npy file of numbers"),
+        ("X.npy", X_OWN[:0], "", "X.npy is empty"),
+        ("X.npy", X_OWN[0], "", "X.npy must be a matrix of real numbers"),
+        ("X.npy", X_OWN * 1j, "", "X.npy must be a matrix of real numbers"),
+        ("X.npy", X_OWN * np.nan, "", "X.npy holds NaN"),
+        ("X.npy", X_OWN * 1e300, "", "too large for float32"),
+        ("y.npy", Y_OWN[1:], "", "y.npy must have 20 rows"),
+        ("y.npy", np.array(1), "", "y.npy must have 20 rows"),
+        ("y.npy", Y_OWN / 3, "", "Add --task regression"),
+        ("y.npy", Y_OWN * np.nan, "", "y.npy holds NaN"),
+        ("y.npy", Y_OWN * 0, "", "two or more classes"),
+        ("y.npy", np.eye(3)[Y_OWN], "", "one label for each row"),
+        ("y.npy", Y_OWN.astype(str), "--task regression", "y.npy must hold real numbers"),
+        ("y.npy", Y_OWN, "--data absent.npy y.npy", "absent.npy cannot be read"),
+        ("y.npy", Y_OWN, "--layers 54,9,7", "these data need --layers 5,9,3"),
+        ("y.npy", Y_OWN, "--steps-per-epoch 3", "needs 24 rows, but X.npy has 20"),
+        ("y.npy", Y_OWN, "--json absent/out.json", "a folder that exists"),
+        ("y.npy", Y_OWN, "--json .", "must name a file"),
+        ("y.npy", Y_OWN, "--plot out.txt", "must end in .png"),
+    ],
+)
+def test_bad_file_is_explained(own_files, no_timing, capsys, name, content, options, message):
+    if isinstance(content, bytes):
+        Path(name).write_bytes(content)
+    else:
+        np.save(name, content)
+    assert run_command(options, OWN) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_plot_without_matplotlib_is_refused_before_the_timing(no_timing, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert run_command("--plot out.png") == 2
+    assert "pip install 'nbmlp[plot]'" in capsys.readouterr().err
+
+
+def documented_examples():
+    root = Path(__file__).parents[1]
+    pages = [root / "README.md", *sorted(root.glob("docs/*.md"))]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    return re.findall(r"nbmlp benchmark (--[^`\n]+)", text)
+
+
+@pytest.mark.parametrize("options", documented_examples())
+def test_documented_example_needs_no_extra_or_plugin(own_files, monkeypatch, options):
+    for name in "benchmarks", "jax", "matplotlib", "pandas", "torch":
+        monkeypatch.setitem(sys.modules, name, None)
+    words = set(re.split("[ =]", options))
+    assert all(e.package == "nbmlp" for e in registry.catalogue().entries if e.name in words)
+    assert run_command(options, "--batch-size 8 --steps-per-epoch 2 --epochs 1 --repeats 1") == 0
 
 
 def test_cuda_job_reaches_the_estimator(monkeypatch):
