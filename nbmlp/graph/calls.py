@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nbmlp.graph.formulas import Formula
 from nbmlp.graph.lazy import Lazy
-from nbmlp.graph.nodes import Shape
+from nbmlp.graph.nodes import BATCH, Shape
 
 # Operations that hand-written kernels perform. A formula is fused onto the end of a product.
 PRODUCTS = frozenset({"product", "sparse_product"})
@@ -86,6 +86,10 @@ class Call:
     def reads(self) -> set[Buffer]:
         return {*self.operands_of("load"), *(self.head.args if self.head else ())}
 
+    def writes(self) -> set[Buffer]:
+        results = [self.head.result] if self.head and self.head.result else []
+        return {*self.operands_of("store"), *self.operands_of("tally"), *results}
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -121,6 +125,26 @@ class Plan:
                 axis = (call.shape if form == "tn" else call.head.args[0].shape)[0]
                 found.append((name, call.head.op, axis))
         return found
+
+    @Lazy
+    def free_products(self) -> list[Call]:
+        """The products over weights that may be divided in any way.
+
+        Their formulas are elementwise, and nothing else in the phase uses what they write or writes
+        what they use.
+        """
+
+        def is_free(call: Call) -> bool:
+            others = [c for c in self.calls if c.phase == call.phase and c is not call]
+            writes, uses = call.writes(), call.writes() | call.reads()
+            return not any(writes & other.reads() or uses & other.writes() for other in others)
+
+        return [
+            call
+            for call in self.calls
+            if call.head and call.head.op == "product" and BATCH not in call.shape
+            if call.formula and call.formula.is_elementwise and is_free(call)
+        ]
 
     def multiply_adds(self, sizes: Mapping[str, int]) -> int:
         """Estimate the cost of a step."""

@@ -1,4 +1,4 @@
-"""The one import of matplotlib, which is optional."""
+"""Axes to draw on. matplotlib is optional, so it is imported here, when needed."""
 
 from typing import Any
 

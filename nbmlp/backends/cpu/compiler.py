@@ -1,4 +1,4 @@
-"""Compiling a kernel with Numba into object code that needs neither Numba nor Python to run."""
+"""Compiling a kernel into object code that needs neither Numba nor Python to run."""
 
 import functools
 from collections.abc import Callable
@@ -7,19 +7,23 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core.errors import NumbaError
 
 from nbmlp.backends.cpu.kernels import (
     direct,
     formula,
+    masks,
     moves,
     product,
     runner,
     scalar,
     shuffle,
+    skipping,
     sparse,
     tiles,
 )
+from nbmlp.backends.cpu.kernels.emitting import Emitted
 from nbmlp.backends.cpu.kernels.lanes import Vector
 from nbmlp.backends.cpu.records import scalar_key
 from nbmlp.backends.cpu.target import Target
@@ -29,12 +33,16 @@ from nbmlp.graph.rebuilding import rebuilt
 from nbmlp.graph.scalars import Scalar, find_scalar
 from nbmlp.graph.tracing import FormulaError
 
-_HAND_WRITTEN: dict[str, Callable[[Vector], Callable[..., Any]]] = {
+_HAND_WRITTEN: dict[str, Callable[[Vector], Emitted | Callable[..., Any]]] = {
     "runner": runner.build,
     "direct": direct.build,
     "product": product.build,
     "multiply": tiles.build_multiply,
     "transpose": tiles.build_transpose,
+    "skipping_product": skipping.build,
+    "skip": masks.build_skip,
+    "mark": masks.build_mark,
+    "pack": masks.build_pack,
     "sparse_product": sparse.build_product,
     "sparse_batch": sparse.build_batch,
     "shuffle": shuffle.build,
@@ -78,12 +86,30 @@ def optimized_module(
             "nbmlp has no interpreted kernels: unset NUMBA_DISABLE_JIT to compile them"
         )
     vector = Vector(dtype, target)
+    built: Any
     if isinstance(kernel, Formula):
-        function = formula.build(kernel, vector)
+        built = formula.build(kernel, vector)
     elif own := _scalar(kernel):
-        function = scalar.build(rebuilt(own), vector)
+        built = scalar.build(rebuilt(own), vector)
     else:
-        function = _HAND_WRITTEN[kernel](vector)
+        built = _HAND_WRITTEN[kernel](vector)
+    make = _from_emitter if isinstance(built, Emitted) else _from_numba
+    return make(built, target, machine, entry)
+
+
+def _from_emitter(kernel: Emitted, target: Target, machine: Any, entry: str) -> Any:
+    source = ir.Module()
+    source.triple, source.data_layout = target.triple, str(machine.target_data)
+    kernel.define(source, entry)
+    module = llvm.parse_assembly(str(source))
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def _from_numba(function: Any, target: Target, machine: Any, entry: str) -> Any:
     result = numba.int64 if function.__annotations__["return"] is int else numba.void
     signature = result(*[numba.int64] * function.__code__.co_argcount)
     compiled = numba.cfunc(signature, error_model="numpy", boundscheck=False)(function)

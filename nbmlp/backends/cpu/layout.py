@@ -12,12 +12,13 @@ from nbmlp.backends.cpu.target import CACHE_LINE, host
 from nbmlp.graph.calls import PRODUCTS, Buffer, Call, Plan
 from nbmlp.graph.nodes import BATCH, ONE
 
-_BLOCK_ROWS = 528  # whole tiles of every height
+_BLOCK_ROWS = 288  # whole tiles of every height
 # A product of so few terms mostly stores: it gains nothing sideways, and its block should stay in
 # the first-level cache.
 _SHALLOW, _SHALLOW_BLOCK_ROWS = 16, 48
 _LONG_ROW = 128  # bytes; shorter rows of data are gathered quickly enough without warning
 _MOST_LANES = 16
+_FEWEST_TERMS, _FEWEST_VECTORS, _FEWEST_ROWS = 24, 4, 8  # of a product that may skip zeros
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
 
 
@@ -46,9 +47,9 @@ def row_stride(n_bytes: int) -> int:
 def allocate(n_bytes: int) -> tuple[NDArray[np.uint8], int]:
     """Return zeroed memory that starts on a pair of cache lines, and its address.
 
-    A vector that starts inside it may be read, even if it ends outside.
+    A mask's worth of numbers that starts inside it may be read, even if it ends outside.
     """
-    memory = np.zeros(n_bytes + 3 * CACHE_LINE, np.uint8)
+    memory = np.zeros(n_bytes + 2 * CACHE_LINE + 8 * records.MASK_BITS, np.uint8)
     address = memory.ctypes.data
     skip = -address % (2 * CACHE_LINE)
     return memory[skip : skip + n_bytes], address + skip
@@ -58,7 +59,10 @@ def extent(buffer: Buffer, sizes: Mapping[str, int], itemsize: int) -> tuple[int
     """Find a buffer's row stride and its size in bytes. A column is stored contiguously."""
     rows, columns = sizes[buffer.shape[0]], sizes[buffer.shape[1]]
     if buffer.kind == "tally":
-        return 0, round_up(8 * max(rows, columns), CACHE_LINE)
+        # Each block of columns has sums of its own, since another part may take it.
+        width = columns if BATCH in buffer.shape else _block_columns(columns, itemsize)
+        stride = 8 * -(-rows // width) if width < columns else 0
+        return stride, round_up(8 * max(rows, columns) + stride * columns, CACHE_LINE)
     if buffer.shape[1] == ONE:
         stride = 0 if buffer.shape[0] == ONE else itemsize
         return stride, round_up(rows * itemsize + CACHE_LINE, CACHE_LINE)  # vectors read past it
@@ -101,7 +105,10 @@ def describe_call(
         case "product":
             fields["variant"] = records.FORMS[detail]
             fields |= _tiling(call, sizes, dtype.itemsize)
+            if skipping := _skipping(call, sizes, dtype):
+                fields, op = fields | skipping, "skipping_product"
             fields |= {name: kernel_address(name, dtype) for name in ("multiply", "transpose")}
+            fields["stands_alone"] = call in plan.free_products
             for buffer in call.operands_of("store"):
                 if buffer.shape == call.shape and buffer in plan.factors:
                     fields["shared"], fields["shared_stride"] = place(buffer)
@@ -120,13 +127,19 @@ def describe_call(
     return fields
 
 
+def _block_columns(columns: int, itemsize: int) -> int:
+    """Cut a product's columns evenly, into blocks that one tile of a row can span."""
+    isa, n_bytes = host().instruction_set, columns * itemsize
+    n_blocks = -(-n_bytes // (isa.row_vectors * isa.vector_bytes))
+    return min(columns, round_up(-(-n_bytes // n_blocks), isa.panel_bytes) // itemsize)
+
+
 def _blocks(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, int]:
     """Choose the blocks of a product. They depend on its shape, never on the number of threads."""
     assert call.head
     assert call.formula
     rows, columns = (sizes[axis] for axis in call.shape)
-    panel = host().instruction_set.panel_bytes
-    block_columns, block_rows = min(columns, panel // itemsize), _BLOCK_ROWS
+    block_columns, block_rows = _block_columns(columns, itemsize), _BLOCK_ROWS
     if call.head.op == "product" and sizes[call.head.depth_axis] <= _SHALLOW:
         block_rows = _SHALLOW_BLOCK_ROWS
     if call.formula.folds or call.head.op == "sparse_product":
@@ -139,12 +152,29 @@ def _blocks(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
     }
 
 
+def _skipping(call: Call, sizes: Mapping[str, int], dtype: np.dtype[Any]) -> dict[str, int]:
+    """Let a product skip zeros, if it is large enough to gain from those of either factor."""
+    assert call.head
+    assert call.formula
+    rows, columns = (sizes[axis] for axis in call.shape)
+    wide = _FEWEST_VECTORS * host().instruction_set.vector_bytes // dtype.itemsize
+    skips_left = columns >= wide and rows >= _FEWEST_ROWS
+    skips_right = rows >= wide and columns >= _FEWEST_ROWS
+    skips_right &= call.head.detail == "tn" and not call.formula.folds
+    if sizes[call.head.depth_axis] < _FEWEST_TERMS or not (skips_left or skips_right):
+        return {}
+    width = _block_columns(columns, dtype.itemsize)
+    fields = {name: kernel_address(name, dtype) for name in ("skip", "mark", "pack")}
+    fields["dense"] = kernel_address("product", dtype)
+    return fields | {"swapped_columns": skips_right * width * max(1, _BLOCK_ROWS // width)}
+
+
 def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, int]:
     """Cut a dense product's depth into even stretches, and decide about its last columns."""
     assert call.head
     isa, form, columns = host().instruction_set, call.head.detail, sizes[call.shape[1]]
     lanes, depth = isa.vector_bytes // itemsize, sizes[call.head.depth_axis]
-    longest = records.PANEL_BYTES // min(row_stride(columns * itemsize), isa.panel_bytes)
+    longest = isa.dense_bytes // min(row_stride(columns * itemsize), isa.panel_bytes)
     n_stretches = -(-depth // (longest // lanes * lanes))
     # The form nn pays for transposing its left factor, and nt would transpose both.
     most = {"nn": lanes // 2, "tn": lanes * 3 // 4, "nt": 0}[form]
@@ -157,9 +187,14 @@ def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
 
 def private_memory(calls: NDArray[np.void], batch_size: int) -> tuple[dict[str, int], int]:
     """Lay out one part's memory: the offsets of the STEP's rooms, and the size of it all."""
+    isa, skipping = host().instruction_set, calls[calls["skip"] != 0]
+    depths = np.where(skipping["depth"] == records.THIS_BATCH, batch_size, skipping["depth"])
+    marked = np.maximum(skipping["block_rows"], skipping["swapped_columns"]) + _MOST_LANES
+    sideways = int(calls["swapped_columns"].max()) + _MOST_LANES
     rooms = {
         "panel": records.PANEL_BYTES,
-        "sideways": _MOST_LANES * host().instruction_set.panel_bytes,
+        "sideways": sideways * isa.row_vectors * isa.vector_bytes,
+        "masks": int((8 * marked * -(-depths // records.MASK_BITS)).max(initial=0)),
         # A transposed product comes back in whole squares.
         "block": int(((calls["block_rows"] + _MOST_LANES) * calls["out_stride"]).max()),
         "cursors": 8 * batch_size,

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
-PANEL_BYTES = 2**15  # a panel of the right-hand factor should stay in the first-level cache
+PANEL_BYTES = 2**15  # the largest panel of a right factor, which stays in the first-level cache
+MASK_BITS = 64  # the terms that one mask marks as zero or not
 DRAWS_AT_ONCE = 256  # of a shuffle, so that their swaps can wait for memory together
 SCALAR_PREFIX = "nbmlp_scalar_"
 
@@ -20,6 +21,7 @@ CALL = _record(
     "formula",  # the address of the formula's kernel, or 0
     "operands",  # the formula's operands: an address and a stride each
     "by_columns",
+    "stands_alone",  # whether the parts may divide a product's columns as well as its rows
     "rows",
     "columns",
     "depth",  # a product's inner length; for other heads, the relevant length of `a`
@@ -37,6 +39,11 @@ CALL = _record(
     "block_depth",
     "multiply",  # the addresses of a dense product's inner kernels
     "transpose",
+    "skip",  # those of one that skips zeros
+    "mark",
+    "pack",
+    "dense",  # the head that it leaves a block with few zeros to
+    "swapped_columns",  # how many to take at once if the right factor's zeros are skipped, or 0
     "narrow",  # the last columns, if they are so few that their transposed product is cheaper
     "shared",  # the formula's output that other parts will read, or 0
     "shared_stride",
@@ -58,16 +65,21 @@ TABLE = _record(
 STEP = _record(
     "address",  # its own
     "number",  # counted from the start of the job
+    "n_parts",
+    "left",  # the columns of the present call that this part takes
+    "right",
     "size",  # the rows in this batch
     "position",  # the rows in the batches before it
     "samples",  # the address of this batch's row numbers
     "remaining",  # the row numbers from there to the end
     "panel",  # room for a packed panel
-    "sideways",  # room for the transposed product of a few columns
+    "sideways",  # room for the transposed product of some columns
+    "masks",  # room for the masks of a block of a factor
     "block",  # room for a block of a product
     "cursors",  # room for an integer per row of the batch
     "upcoming",  # the address of the first of the next batch's row numbers that is not yet fetched
     "upcoming_end",
+    "fetched",  # the bytes of that row that are
     "table",  # the data that those number: an address, a stride, and the length of a row
     "table_stride",
     "row_bytes",

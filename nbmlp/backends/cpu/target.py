@@ -17,11 +17,20 @@ class InstructionSet(NamedTuple):
     tile_heights : tuple of int
         The rows in a product's register tile that is 1, 2, ... vectors wide. A tile needs a
         register for each sum, one for each vector of its width, and one for a broadcast.
+    row_vectors : int
+        The widest tile of one row, which skips zeros. It needs a register for each sum, and 64 rows
+        of its width must fit the first-level cache.
     """
 
     name: str
     vector_bytes: int
     tile_heights: tuple[int, ...]
+    row_vectors: int
+
+    @property
+    def dense_bytes(self) -> int:
+        """The size of a dense panel: 128 terms. The left factor shares the cache with it."""
+        return 128 * self.panel_bytes
 
     @property
     def panel_bytes(self) -> int:
@@ -31,11 +40,11 @@ class InstructionSet(NamedTuple):
 
 # By the LLVM feature that marks each, best first.
 INSTRUCTION_SETS = {
-    "+avx512f": InstructionSet("AVX-512", 64, (8, 8, 8, 6)),
-    "+avx2": InstructionSet("AVX2", 32, (8, 6)),
-    "+neon": InstructionSet("NEON", 16, (8, 8, 8, 6)),
+    "+avx512f": InstructionSet("AVX-512", 64, (8, 8, 8, 6), 8),
+    "+avx2": InstructionSet("AVX2", 32, (8, 6), 14),
+    "+neon": InstructionSet("NEON", 16, (8, 8, 8, 6), 16),
 }
-GENERIC = InstructionSet("generic", 16, (8, 4))
+GENERIC = InstructionSet("generic", 16, (8, 4), 12)
 
 
 class Target(NamedTuple):

@@ -14,7 +14,7 @@ from scipy import sparse
 from nbmlp.backends.cpu import layout, records
 from nbmlp.backends.cpu.layout import Place
 from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
-from nbmlp.backends.cpu.target import host
+from nbmlp.backends.cpu.target import CACHE_LINE
 from nbmlp.backends.cpu.threads import give_up_share, share_of_cores, thread_limit
 from nbmlp.backends.crew import CREW
 from nbmlp.backends.pace import Pace
@@ -26,6 +26,7 @@ from nbmlp.graph.nodes import BATCH
 # In multiply-adds. With less in a step, a thread costs more in waiting than it saves; with less in
 # a run, it is over before a thread has woken.
 _WORK_PER_THREAD, _WORK_PER_RUN = 1_000_000, 20_000_000
+_WORK_FOR_TWO = 600_000  # two cores that share a cache gain from less
 _MOST_STEPS = 4096  # in one run, which bounds the table of per-step scalars
 _RUNNER = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)  # a call releases the GIL
 
@@ -131,7 +132,8 @@ class CPURoutine:
         self._describe(plan)
 
         self._work = plan.multiply_adds(self._sizes)
-        worthwhile = min(self._work // _WORK_PER_THREAD, batch_size + self._work // _WORK_PER_RUN)
+        worthwhile = max(self._work // _WORK_PER_THREAD, min(2, 1 + self._work // _WORK_FOR_TWO))
+        worthwhile = min(worthwhile, batch_size + self._work // _WORK_PER_RUN)
         most = min(worthwhile, workspace.n_threads) if worthwhile > 1 else 1
         self._pace = Pace(most, self._work)
         self._counter = np.zeros(1, np.int64)
@@ -194,7 +196,7 @@ class CPURoutine:
             "batch_size": self._batch_size,
             "parts": base,
             "part_stride": size,
-            "grain": host().instruction_set.vector_bytes // self.workspace.dtype.itemsize,
+            "grain": CACHE_LINE // self.workspace.dtype.itemsize,
             "give_way": GIVE_WAY,
             "counter": self._counter.ctypes.data,
         }

@@ -5,9 +5,13 @@ as each row's log-sum-exp, are computed for all those rows at once. Values that 
 inner axis are computed in sweeps, one for each stage of folds, and are recomputed in each sweep
 that needs them. Only the last sweep stores, so a formula may overwrite what it reads.
 
+Some sweeps take a few rows at once, joined into one long vector. LLVM splits that into independent
+instructions, which fill the gaps in a chain such as a polynomial's.
+
 The padding beyond a row's last column holds arbitrary numbers. Folds mask it out.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -16,22 +20,26 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from nbmlp.backends.cpu.kernels.functions import FUNCTIONS, maximum
+from nbmlp.backends.cpu.kernels.arguments import Application
+from nbmlp.backends.cpu.kernels.emitting import Emitted
+from nbmlp.backends.cpu.kernels.functions import FUNCTIONS, SERIES, maximum
 from nbmlp.backends.cpu.kernels.lanes import (
     INT64,
     Lanes,
     Variable,
     Vector,
     call,
+    joined,
     loop,
     select,
-    vector_code,
 )
 from nbmlp.backends.cpu.records import scalar_symbol
 from nbmlp.graph.formulas import WRITES, Formula
 
-_ROWS_AHEAD = 12  # rows of a matrix that is updated in place are fetched this long before
+_ROWS_AHEAD = 4  # rows of a matrix that is updated in place are fetched this long before
+_SHORT_SWEEP = 4  # instructions
 
+Rows = list[Lanes]
 Values = dict[int, Lanes]  # by the position of the instruction
 
 # How each kind of fold combines two values, and the value that changes nothing.
@@ -42,38 +50,20 @@ _COMBINE: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], float]] = {
 }
 
 
-def build(formula: Formula, vector: Vector) -> Callable[..., None]:
-    """Make the kernel that applies `formula` to a block of rows and columns.
-
-    `operands` points at an address and a stride for each operand: between rows for a matrix, and
-    between steps for a scalar. `head` is where row 0 and column 0 of the product would lie.
-    """
-    apply = vector_code(lambda *arguments: _Emitter(formula, vector, *arguments).emit())
-
-    def kernel(
-        operands: int,
-        step: int,
-        head: int,
-        stride: int,
-        top: int,
-        bottom: int,
-        left: int,
-        right: int,
-    ) -> None:
-        apply(operands, step, head, stride, top, bottom, left, right)
-
-    return kernel
+def build(formula: Formula, vector: Vector) -> Emitted:
+    """Make the kernel of a formula's `Application`."""
+    return Emitted(Application, lambda given: _Emitter(formula, vector, given).emit())
 
 
 class _Emitter:
-    def __init__(
-        self, formula: Formula, vector: Vector, operands: Lanes, step: Lanes, *block: Lanes
-    ) -> None:
+    def __init__(self, formula: Formula, vector: Vector, given: Application) -> None:
+        operands, self.step, head, area = given
         self.formula, self.instructions, self.vector = formula, formula.instructions, vector
-        self.builder, self.step = step.builder, step
+        self.builder = operands.builder
         self.zeros = vector.zeros(self.builder)
-        self.bounds = (block[2], block[3]), (block[4], block[5])
-        self.operands = {None: (block[0], block[1])} | {
+        self.bounds = (area.top, area.bottom), (area.left, area.right)
+        origin = head.address - area.top * head.stride - area.left * vector.dtype.itemsize
+        self.operands = {None: (origin, head.stride)} | {
             i.detail: tuple((operands + 16 * i.detail + offset).load(INT64) for offset in (0, 8))
             for i in self.instructions
             if i.op == "load" or i.op in WRITES
@@ -88,12 +78,12 @@ class _Emitter:
             for i, stage in enumerate(formula.stages())
             if not (stage or any(self.instructions[i].varies) or self.instructions[i].op in WRITES)
         ]
-        self.evaluate(scalars, self.uniform, start, start)
+        self.evaluate(scalars, self.uniform, [start], start)
         sweep = self.sweep_down if formula.outer else self.sweep_across
         with loop(start, stop, self.vector.count) as base:
             values = dict(self.uniform)
             for jobs in formula.sweeps():
-                self.evaluate(formula.outer_inputs(jobs), values, base, base)
+                self.evaluate(formula.outer_inputs(jobs), values, [base], base)
                 values |= sweep(jobs, values, base)
             self.finish(values, base, self.vector.first(stop - base))
 
@@ -104,32 +94,44 @@ class _Emitter:
             return (base + row * stride if varies[0] else base) + column * size
         return base + (row * size if varies[0] else self.step * stride)
 
-    def evaluate(self, roots: Iterable[int], values: Values, row: Lanes, column: Lanes) -> None:
+    def evaluate(self, roots: Iterable[int], values: Values, rows: Rows, column: Lanes) -> None:
         """Add the roots, and whatever they need, to `values`."""
         for i in self.formula.needed(roots, lambda i: i not in values):
             if i in values:
                 continue
             op, args, varies, detail = self.instructions[i]
-            # Lanes run along the columns, or else along the rows if those are the outer axis.
-            across_lanes = varies[1] or (varies[0] and self.formula.outer == 0)
-            if op in ("load", "head"):
-                address = self.address(i, row, column)
-                wide = address.load(self.vector.type) if across_lanes else None
-                values[i] = wide or self.vector.broadcast(address)
-            elif op == "index":
-                numbers = self.vector.counting_from(column if varies[1] else row)
-                numbers = (
-                    numbers if across_lanes else numbers.shuffle(numbers, [0] * self.vector.count)
-                )
-                values[i] = self.zeros.with_number(numbers)
+            if op in ("load", "head", "index"):
+                values[i] = joined([self.source(i, row, column) for row in rows])
             elif op == "scalar":
-                dim = int(varies[1])
-                n_valid = self.bounds[dim][1] - (row, column)[dim] if across_lanes else row.like(1)
+                dim, (row,) = int(varies[1]), rows
+                n_valid = (
+                    self.bounds[dim][1] - (row, column)[dim] if self.is_across(i) else row.like(1)
+                )
                 values[i] = self.call_scalar(detail, values[args[0]], n_valid)
             elif op == "constant":
-                values[i] = self.zeros.like(float(detail))
+                values[i] = joined([self.zeros] * len(rows)).like(float(detail))
             else:
                 values[i] = FUNCTIONS[op](*(values[arg] for arg in args))
+
+    def is_across(self, i: int) -> bool:
+        """Tell whether a value's lanes differ: by column, or by row if the rows are outer."""
+        varies = self.instructions[i].varies
+        return varies[1] or (varies[0] and self.formula.outer == 0)
+
+    def source(self, i: int, row: Lanes, column: Lanes) -> Lanes:
+        """Load one vector of an operand, or number its rows or columns."""
+        op, _, varies, _ = self.instructions[i]
+        if op != "index":
+            address = self.address(i, row, column)
+            return (
+                address.load(self.vector.type)
+                if self.is_across(i)
+                else self.vector.broadcast(address)
+            )
+        numbers = self.vector.counting_from(column if varies[1] else row)
+        if not self.is_across(i):
+            numbers = numbers.shuffle(numbers, [0] * self.vector.count)
+        return self.zeros.with_number(numbers)
 
     def call_scalar(self, key: str, x: Lanes, n_valid: Lanes) -> Lanes:
         """Apply a user's function. It might never return from padding, so that is replaced."""
@@ -138,59 +140,86 @@ class _Emitter:
         call(self.builder, scalar_symbol(key, self.vector.dtype), ir.VoidType(), [address.value])
         return address.load(self.vector.type)
 
-    def new_totals(self, jobs: list[int]) -> dict[int, Variable]:
-        ops = {i: self.instructions[i].op for i in jobs}
-        return {
-            i: Variable(self.zeros.like(_COMBINE[op][1])) for i, op in ops.items() if op != "store"
-        }
+    def rows_at_once(self, jobs: list[int]) -> int:
+        """Take several rows where one would leave a core waiting: in a series, or a long sum."""
+        ops = [self.instructions[i].op for i in self.formula.needed(jobs, self.formula.is_inner)]
+        if "scalar" in ops:
+            return 1
+        if self.formula.outer:
+            return 4 if len(ops) <= _SHORT_SWEEP else 1
+        return min(self.vector.count, 2 if self.formula.folds else 4) if SERIES & set(ops) else 1
+
+    def new_totals(self, jobs: list[int], n_rows: int) -> dict[int, Variable]:
+        ops, zeros = {i: self.instructions[i].op for i in jobs}, joined([self.zeros] * n_rows)
+        return {i: Variable(zeros.like(_COMBINE[op][1])) for i, op in ops.items() if op != "store"}
 
     def visit(
         self,
         jobs: list[int],
         values: Values,
         totals: dict[int, Variable],
-        row: Lanes,
+        rows: Rows,
         column: Lanes,
     ) -> None:
-        """Do a sweep's jobs for one vector of one row."""
+        """Do a sweep's jobs for one vector of some rows."""
         values = dict(values)
-        self.evaluate(self.formula.arguments(jobs), values, row, column)
+        self.evaluate(self.formula.arguments(jobs), values, rows, column)
         for i, argument in zip(jobs, self.formula.arguments(jobs), strict=True):
-            value = values[argument]
-            if i not in totals:
+            if i in totals:
+                combine, neutral = _COMBINE[self.instructions[i].op]
+                value, is_inside = values[argument], self.vector.first(self.bounds[1][1] - column)
+                if self.formula.outer == 0:
+                    value = select(joined([is_inside] * len(rows)), value, neutral)
+                totals[i].set(combine(totals[i].get(), value))
+                continue
+            for row, value in zip(rows, values[argument].parted(len(rows)), strict=True):
                 if self.instructions[i].detail in self.updated:
                     self.address(i, row + _ROWS_AHEAD, column).prefetch(for_writing=True)
                 self.address(i, row, column).store(value)
-                continue
-            combine, neutral = _COMBINE[self.instructions[i].op]
-            if self.formula.outer == 0:
-                value = select(self.vector.first(self.bounds[1][1] - column), value, neutral)
-            totals[i].set(combine(totals[i].get(), value))
 
     def sweep_down(self, jobs: list[int], values: Values, column: Lanes) -> Values:
         """Go down a vector of columns, and return the folds' results."""
-        totals = self.new_totals(jobs)
-        with loop(*self.bounds[0]) as row:
-            self.visit(jobs, values, totals, row, column)
+        (top, bottom), n = self.bounds[0], self.rows_at_once(jobs)
+        totals = self.new_totals(jobs, 1)
+        if n > 1:
+            chains, known = (
+                self.new_totals(jobs, n),
+                {i: joined([x] * n) for i, x in values.items()},
+            )
+            with loop(top, bottom - (n - 1), n) as row:
+                self.visit(jobs, known, chains, [row + j for j in range(n)], column)
+            for i, total in totals.items():
+                combine = _COMBINE[self.instructions[i].op][0]
+                total.set(functools.reduce(combine, chains[i].get().parted(n)))
+            top = bottom - ((bottom - top) & (n - 1))
+        with loop(top, bottom) as row:
+            self.visit(jobs, values, totals, [row], column)
         return {i: total.get() for i, total in totals.items()}
 
     def sweep_across(self, jobs: list[int], values: Values, top: Lanes) -> Values:
         """Go along each of a vector's worth of rows, and return the folds' results."""
-        vector, bottom = self.vector, self.bounds[0][1]
+        vector, (left, right), n = self.vector, self.bounds[1], self.rows_at_once(jobs)
+        bottom = select(
+            top + vector.count < self.bounds[0][1], top + vector.count, self.bounds[0][1]
+        )
         per_row = [i for i in self.formula.outer_inputs(jobs) if i not in self.uniform]
         spilled = {i: self.stack(1) for i in per_row}
         for i, address in spilled.items():
             address.store(values[i])
         partial = {i: self.stack(vector.count) for i in jobs if self.instructions[i].op != "store"}
 
-        with loop(top, select(top + vector.count < bottom, top + vector.count, bottom)) as row:
-            offset = (row - top) * vector.dtype.itemsize
-            known = self.uniform | {i: vector.broadcast(at + offset) for i, at in spilled.items()}
-            totals = self.new_totals(jobs)
-            with loop(*self.bounds[1], vector.count) as column:
-                self.visit(jobs, known, totals, row, column)
+        with loop(top, bottom, n) as first:
+            rows, totals = _rows_from(first, n, bottom), self.new_totals(jobs, n)
+            known = {i: joined([value] * n) for i, value in self.uniform.items()}
+            for i, at in spilled.items():
+                known[i] = joined(
+                    [vector.broadcast(at + (row - top) * vector.dtype.itemsize) for row in rows]
+                )
+            with loop(left, right, vector.count) as column:
+                self.visit(jobs, known, totals, rows, column)
             for i, total in totals.items():
-                (partial[i] + (row - top) * vector.bytes).store(total.get())
+                for row, value in zip(rows, total.get().parted(n), strict=True):
+                    (partial[i] + (row - top) * vector.bytes).store(value)
         return {i: self.fold_lanes(self.instructions[i].op, at) for i, at in partial.items()}
 
     def fold_lanes(self, op: str, address: Lanes) -> Lanes:
@@ -207,12 +236,16 @@ class _Emitter:
     def finish(self, values: Values, base: Lanes, mine: Lanes) -> None:
         """Write what varies along the outer axis. Lanes beyond `mine` belong to another part."""
         outer = self.formula.outer_writes()
-        self.evaluate(self.formula.arguments(outer), values, base, base)
+        self.evaluate(self.formula.arguments(outer), values, [base], base)
         for i in self.formula.writes():
             op, args, _, operand = self.instructions[i]
             if op == "tally":
                 value = values[args[0] if i in outer else i].convert("fpext", ir.DoubleType())
-                address = self.operands[operand][0] + base * 8
+                (address, stride), first = (
+                    self.operands[operand],
+                    self.bounds[1 - self.formula.outer][0],
+                )
+                address += base * 8 + first * stride
                 address.store(address.load(value.type, mine) + value, mine)
             elif i in outer:
                 self.address(i, base, base).store(values[args[0]], mine)
@@ -221,3 +254,8 @@ class _Emitter:
         """Reserve room for some vectors, and return its address."""
         slot: Any = cgutils.alloca_once(self.builder, self.vector.type, n_vectors)
         return Lanes(self.builder, self.builder.ptrtoint(slot, INT64))
+
+
+def _rows_from(first: Lanes, n: int, bottom: Lanes) -> Rows:
+    """List `n` rows. Where too few are left, the last is computed again."""
+    return [first, *(select(first + j < bottom, first + j, bottom - 1) for j in range(1, n))]

@@ -241,3 +241,21 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "not_equal": _truth(Lanes.differs),
     "draw": draw,
 }
+# Those that sum a series, in one long chain of instructions.
+SERIES = frozenset(
+    {
+        "arctan",
+        "cos",
+        "erf",
+        "erfc",
+        "exp",
+        "expit",
+        "expm1",
+        "log",
+        "log1p",
+        "logaddexp",
+        "power",
+        "sin",
+        "tanh",
+    }
+)

@@ -110,6 +110,16 @@ class Lanes:
     def bits(self) -> "Lanes":
         return self.convert("bitcast", ir.IntType(self.info.bits))
 
+    def as_word(self) -> "Lanes":
+        """Pack truth values into the low bits of a 64-bit integer."""
+        bits = self.builder.bitcast(self.value, ir.IntType(self.type.count))
+        return self.wrap(self.builder.zext(bits, INT64))
+
+    def pinned(self) -> "Lanes":
+        """Hold an address in one register. Intel splits a multiply-add whose address has two."""
+        kind = ir.FunctionType(self.type, [self.type])
+        return self.wrap(self.builder.asm(kind, "", "=r,0", [self.value], side_effect=False))
+
     def with_bits(self, bits: "Lanes") -> "Lanes":
         return self.wrap(self.builder.bitcast(bits.value, self.type))
 
@@ -121,6 +131,11 @@ class Lanes:
     def shuffle(self, other: "Lanes", order: Sequence[int]) -> "Lanes":
         mask = ir.Constant(ir.VectorType(INT32, len(order)), list(order))
         return self.wrap(self.builder.shuffle_vector(self.value, other.value, mask))
+
+    def parted(self, n: int) -> list["Lanes"]:
+        """Cut a vector into `n` equal ones."""
+        count = self.type.count // n
+        return [self.shuffle(self, range(j * count, (j + 1) * count)) for j in range(n)]
 
     def splat(self, count: int) -> "Lanes":
         empty = ir.Constant(ir.VectorType(self.type, count), None)
@@ -210,6 +225,14 @@ def call(builder: Any, name: str, result: Any, args: Sequence[Any]) -> Any:
     """Call an external function or an LLVM intrinsic by name."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def joined(vectors: Sequence[Lanes]) -> Lanes:
+    """Join a power of two of vectors into one."""
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    return first.shuffle(second, range(2 * first.type.count))
 
 
 def select(mask: Lanes, a: Any, b: Any) -> Lanes:

@@ -9,6 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nbmlp.backends.cpu import records
+from nbmlp.backends.cpu.kernels.arguments import Application, Area, Matrix
 from nbmlp.backends.cpu.kernels.lanes import INT64, Lanes, Vector, loop, vector_code
 
 # For the kernels' subroutines, which Python never calls.
@@ -47,12 +48,20 @@ step_at = _cast_to(numba.from_dtype(records.STEP))
 table_at = _cast_to(numba.from_dtype(records.TABLE))
 
 
-@vector_code
-def call_kernel(address: Lanes, *arguments: Lanes) -> None:
-    """Call the kernel at `address` with integer arguments."""
-    kind = ir.FunctionType(ir.VoidType(), [INT64] * len(arguments))
+def _call(address: Lanes, *arguments: Lanes) -> Lanes:
+    kind = ir.FunctionType(INT64, [INT64] * len(arguments))
     function = address.builder.inttoptr(address.value, kind.as_pointer())
-    address.builder.call(function, [argument.value for argument in arguments])
+    return address.wrap(address.builder.call(function, [argument.value for argument in arguments]))
+
+
+# call_kernel(address, *integers) spreads tuples. Its result is arbitrary if the kernel has none.
+call_kernel = vector_code(_call, returns=True)
+
+
+@subroutine
+def apply_formula(call: Any, step: Any, head: Matrix, area: Area) -> None:
+    """Apply a CALL's formula to an area, of which `head` holds the product."""
+    call_kernel(call.formula, Application(call.operands, step.number, head, area))
 
 
 def _length(recorded: Lanes, batch_size: Lanes) -> Lanes:
@@ -65,15 +74,25 @@ prefetch = vector_code(lambda address: address.prefetch())
 
 
 def row_copier(vector: Vector) -> Any:
-    """Make ``copy(target, source, n)``, which touches nothing beyond its `n` numbers."""
+    """Make ``copy(target, source, n)``, which touches nothing beyond its `n` numbers.
+
+    Its last vector overlaps the one before, because a masked store is slow on AMD's AVX2 cores.
+    """
+    size = vector.dtype.itemsize
 
     @vector_code
     def copy(target: Lanes, source: Lanes, n: Lanes) -> None:
-        size, whole = vector.dtype.itemsize, (n - 1) & -vector.count
-        with loop(n.like(0), whole * size, vector.bytes) as offset:
-            (target + offset).store((source + offset).load(vector.type))
-        rest = vector.first(n - whole)
-        (target + whole * size).store((source + whole * size).load(vector.type, rest), rest)
+        def move(offset: Lanes, kind: Any) -> None:
+            (target + offset).store((source + offset).load(kind))
+
+        zero, last = n.like(0), n * size - vector.bytes
+        with n.builder.if_else((last < 0).value) as (short, long):
+            with short, loop(zero, n * size, size) as offset:
+                move(offset, vector.element)
+            with long:
+                with loop(zero, last, vector.bytes) as offset:
+                    move(offset, vector.type)
+                move(last, vector.type)
 
     return copy
 

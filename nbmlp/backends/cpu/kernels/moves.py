@@ -32,7 +32,7 @@ _LINES_AHEAD = 48  # about as many cache misses as a core can wait for at once
 def build_batch(vector: Vector) -> Head:
     """``out[i] = table[samples[i]]``, for the dense table `a`.
 
-    With `variant`, it leaves word for the products to fetch the next batch's rows as they work.
+    With `variant`, it lists the next batch's rows in the STEP's `upcoming`, for products to fetch.
     """
     copy, size = row_copier(vector), vector.dtype.itemsize
 
@@ -49,6 +49,7 @@ def build_batch(vector: Vector) -> Head:
         if call.variant:
             step.upcoming = step.samples + 8 * (step.size + start)
             step.upcoming_end = step.samples + 8 * min(step.size + stop, step.remaining)
+            step.fetched = 0
             step.table, step.table_stride, step.row_bytes = data, stride, columns * size
         for row in range(start - ahead, stop):
             if row + ahead < stop:

@@ -10,6 +10,8 @@ from typing import Any
 
 from llvmlite import ir
 
+from nbmlp.backends.cpu import shares
+from nbmlp.backends.cpu.kernels.arguments import Area, Matrix
 from nbmlp.backends.cpu.kernels.lanes import (
     INT32,
     INT64,
@@ -20,6 +22,7 @@ from nbmlp.backends.cpu.kernels.lanes import (
     vector_code,
 )
 from nbmlp.backends.cpu.kernels.memory import (
+    apply_formula,
     call_at,
     call_kernel,
     int64_at,
@@ -88,6 +91,25 @@ def _processor_controls(target: Target) -> tuple[Any, Any, Any, int]:
     return vector_code(get_mode, returns=True), vector_code(set_mode), vector_code(pause), flush
 
 
+_span, _column_groups = subroutine(shares.span), subroutine(shares.column_groups)
+
+
+@subroutine
+def _share(call: Any, step: Any, part: int, column_grain: int) -> Area:
+    """Find a part's share of a call, which may be empty."""
+    rows, columns = length(call.rows, step.size), length(call.columns, step.size)
+    if step.n_parts == 1:
+        return Area(0, rows, 0, columns)
+    if call.by_columns:
+        return Area(0, rows, *_span(columns, column_grain, part, step.n_parts))
+    if not call.stands_alone:
+        top, bottom = _span(rows, shares.ROW_GRAIN, part, step.n_parts)
+        return Area(top, bottom, 0, columns)
+    n_groups = _column_groups(rows, columns, call.block_columns, step.n_parts)
+    top, bottom = _span(rows, shares.ROW_GRAIN, part // n_groups, step.n_parts // n_groups)
+    return Area(top, bottom, *_span(columns, call.block_columns, part % n_groups, n_groups))
+
+
 @subroutine
 def _run_part(job: Any, part: int, phase: int) -> None:
     """Do one part's share of each call in a phase. Phases are counted from the job's start."""
@@ -98,23 +120,19 @@ def _run_part(job: Any, part: int, phase: int) -> None:
     step.samples = job.samples + 8 * step.position
     step.remaining = job.n_samples - step.position
     step.upcoming_end = 0
+    step.n_parts = job.n_parts
     step.size = min(job.batch_size, step.remaining)
     for number in range(starts[phase % job.n_phases], starts[phase % job.n_phases + 1]):
         address = job.calls + number * _CALL_SIZE
         call = call_at(address)
-        rows, columns = length(call.rows, step.size), length(call.columns, step.size)
-        extent, grain = (columns, job.grain) if call.by_columns else (rows, 2)
-        n_grains = (extent + grain - 1) // grain
-        start = n_grains * part // job.n_parts * grain
-        stop = min(n_grains * (part + 1) // job.n_parts * grain, extent)
-        if start >= stop:
+        area = _share(call, step, part, job.grain)
+        if area.top >= area.bottom or area.left >= area.right:
             continue
         if call.head:
-            call_kernel(call.head, address, step_address, start, stop)
-        elif call.by_columns:
-            call_kernel(call.formula, call.operands, step.number, 0, 0, 0, rows, start, stop)
+            step.left, step.right = area.left, area.right
+            call_kernel(call.head, address, step_address, area.top, area.bottom)
         else:
-            call_kernel(call.formula, call.operands, step.number, 0, 0, start, stop, 0, columns)
+            apply_formula(call, step, Matrix(0, 0), area)
 
 
 def build(vector: Vector) -> Callable[[int, int], None]:

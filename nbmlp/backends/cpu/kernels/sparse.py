@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from nbmlp.backends.cpu.kernels.arguments import Area, Matrix
 from nbmlp.backends.cpu.kernels.lanes import Lanes, Vector, loop, vector_code
 from nbmlp.backends.cpu.kernels.memory import (
+    apply_formula,
     call_at,
-    call_kernel,
     int32_at,
     int64_at,
     length,
@@ -97,10 +98,7 @@ def build_product(vector: Vector) -> Head:
                 backward(call, step, top, bottom, columns * size)
             else:
                 forward(call, step, top, bottom, columns * size)
-            origin = step.block - top * stride
-            call_kernel(
-                call.formula, call.operands, step.number, origin, stride, top, bottom, 0, columns
-            )
+            apply_formula(call, step, Matrix(step.block, stride), Area(top, bottom, 0, columns))
             top = bottom
 
     return product
