@@ -47,7 +47,7 @@ class Pace:
                 self._trial = others[self._n_failures % len(others)]
             duration = min(max(wait, _TRIAL), _LONGEST_RUN)
         threads = self._trial or self._best
-        return threads, max(1, int(duration / self._seconds * min(1, threads / self._best)))
+        return threads, max(1, int(duration / self._seconds))
 
     def record(self, n_steps: float, seconds: float) -> None:
         """Take note of how long the run that was last chosen took."""

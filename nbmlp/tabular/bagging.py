@@ -72,11 +72,13 @@ class Bagging:
 
         One fold of a few rows would stop its member by chance, and then flatter it.
         """
-        tried = []
+        tried: list[tuple[Verdict, list[Any]]] = []
         for length in [self.own_params["max_iter"]] if "max_iter" in self.own_params else _LENGTHS:
             members = self._fit(seeds, held_out, length)
-            tried.append((self._judge(members, held_out), members))
-            if time.monotonic() > self.deadline:
+            is_late = time.monotonic() > self.deadline
+            if not (is_late and tried):  # members that were cut short cannot be compared
+                tried.append((self._judge(members, held_out), members))
+            if is_late:
                 break
         verdict, members = max(tried, key=lambda pair: pair[0].log_evidence)
         return _fitted(members), verdict.shrinkage

@@ -180,7 +180,8 @@ class _Space:
         """
         likeness, third = self._likeness(rows[:, None], nearest), nearest.shape[1] // 3
         order = np.argsort(-likeness, axis=1, kind="stable")
-        likeness, alike = (np.take_along_axis(a, order, axis=1) for a in (likeness, nearest))
+        likeness = np.take_along_axis(likeness, order, axis=1)
+        alike = np.take_along_axis(nearest, order, axis=1)
         gaps = -np.diff(likeness, axis=1)[:, : 2 * third]
         n_twins, least = 1 + gaps.argmax(axis=1), np.median(likeness[:, -third:], axis=1)
         return alike, n_twins, gaps.max(axis=1) > likeness[np.arange(len(rows)), n_twins] - least

@@ -233,7 +233,7 @@ class CPURoutine:
                 rows,
                 done,
                 n,
-                min(n_threads, limit) if n * self._work > _WORK_PER_RUN else 1,
+                min(n_threads, limit) if n_steps * self._work > _WORK_PER_RUN else 1,
                 None if done or limit == 1 else meanwhile,
             )
             self._pace.record(n, time.perf_counter() - started)
