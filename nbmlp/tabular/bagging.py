@@ -15,6 +15,7 @@ from nbmlp.tabular import folds, recipe, shrinking
 from nbmlp.tabular.folds import Mask
 from nbmlp.tabular.preparation import Prepared
 from nbmlp.tabular.shrinking import Shrinkage, Verdict
+from nbmlp.tabular.supervision import is_quantity, strata_of
 from nbmlp.training.options import Data
 
 _SMALL_GROUPS, _SMALL_ROWS = 200, 2000  # the most in a small table
@@ -54,7 +55,7 @@ class Bagging:
         elif self.own_params.get("early_stopping", True):
             has_weight = self._row_weights() > 0
             held_out = folds.held_out_rows(
-                self.data.strata, self.data.groups, has_weight, n_folds, rng
+                strata_of(self.data.y), self.data.groups, has_weight, n_folds, rng
             )
         else:
             held_out = []
@@ -86,11 +87,11 @@ class Bagging:
     def _judge(self, members: list[Any], held_out: list[Mask]) -> Verdict:
         pairs = [pair for pair in zip(members, held_out, strict=True) if _fitted([pair[0]])]
         rows = np.concatenate([np.flatnonzero(mask) for _, mask in pairs])
-        method = "predict" if self.data.is_quantity else "predict_proba"
+        method = "predict" if is_quantity(self.data.y) else "predict_proba"
         found = [getattr(member, method)(self.data.features[mask]) for member, mask in pairs]
         predictions, weights = np.concatenate(found, dtype=float), self._row_weights()
         shares = weights[rows] * (len(set(self.data.groups[rows])) / weights[rows].sum())
-        if self.data.is_quantity:
+        if is_quantity(self.data.y):
             return shrinking.judge_quantities(predictions, tamed(self.y)[rows], shares)
         classes = np.unique(self.data.y, return_inverse=True)[1]
         prior = np.bincount(classes, weights) / weights.sum()

@@ -11,7 +11,7 @@ from nbmlp.tabular.fields import CATEGORY, TEXT, Column, Field, take
 from nbmlp.tabular.inference import IDENTIFIER
 from nbmlp.tabular.names import MISSING, distinct, loosened
 from nbmlp.tabular.preprocessing import Features, Preprocessor
-from nbmlp.tabular.supervision import Supervision
+from nbmlp.tabular.supervision import Supervision, is_quantity
 
 _IRRELEVANT = "a model did better without it"
 
@@ -35,14 +35,6 @@ class Prepared(NamedTuple):
     weights: NDArray[np.float64]
     groups: NDArray[np.int64]
 
-    @property
-    def is_quantity(self) -> bool:
-        return self.y.dtype.kind == "f"
-
-    @property
-    def strata(self) -> NDArray[np.int64]:
-        return np.zeros(len(self.y), np.int64) if self.is_quantity else self.y
-
 
 def prepare(given: Rows, settings: dict[str, Any], deadline: float) -> Prepared:
     """Drop what cannot help, merge and group copies, and fit the encoders.
@@ -55,7 +47,7 @@ def prepare(given: Rows, settings: dict[str, Any], deadline: float) -> Prepared:
     columns, y, weights, groups = _without_copies(
         given._replace(columns=[given.columns[place] for place in used]), seed
     )
-    supervision = Supervision.of(y if y.dtype.kind == "i" else tamed(y), groups, seed)
+    supervision = Supervision.of(tamed(y) if is_quantity(y) else y, groups, seed)
     preprocessor, features = Preprocessor.fit(columns, supervision)
     if screening.is_worthwhile(len(columns), len(y)):
         smooth = slice(features.shape[1] - preprocessor.n_bins)

@@ -16,7 +16,7 @@ from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.sklearn_private import split_gains
 from nbmlp.tabular import folds, recipe
-from nbmlp.tabular.supervision import Supervision
+from nbmlp.tabular.supervision import Supervision, is_quantity, strata_of
 
 Features = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -40,14 +40,15 @@ class Screen(NamedTuple):
     def relevant_columns(self, groups: NDArray[np.int64], deadline: float) -> Rows | None:
         """List the columns to keep, or give None for all, as also when time runs out."""
         n_columns, rng = len(set(self.owners)), np.random.RandomState(self.settings["random_state"])
-        held_out = folds.held_out_rows(self.supervision.strata, groups, True, 1, rng, n_folds=4)
+        strata = strata_of(self.supervision.y)
+        held_out = folds.held_out_rows(strata, groups, True, 1, rng, n_folds=4)
         if not held_out or time.monotonic() > deadline:
             return None
         trained, judged = (
             rng.permutation(np.flatnonzero(mask))[:_MOST_ROWS]
             for mask in (~held_out[0], held_out[0])
         )
-        judged = judged[np.isin(self.supervision.strata[judged], self.supervision.strata[trained])]
+        judged = judged[np.isin(strata[judged], strata[trained])]
         if len(judged) < 2:
             return None
         gains, losses = self._gains(trained), dict[int, NDArray[np.float64]]()
@@ -84,7 +85,7 @@ class Screen(NamedTuple):
     def _of_constant(self, trained: Rows, judged: Rows) -> NDArray[np.float64]:
         """Give each judged row's squared error under the training rows' mean."""
         y, weights = self.supervision.y, self.weights[trained]
-        if self.supervision.is_quantity:
+        if is_quantity(self.supervision.y):
             y = self.supervision.targets(1)[:, 0]
             return (y[judged] - np.average(y[trained], weights=weights)) ** 2
         shares = np.bincount(y[trained], weights) / weights.sum()
@@ -93,14 +94,14 @@ class Screen(NamedTuple):
     def _race(self, columns: Rows, trained: Rows, judged: Rows) -> NDArray[np.float64]:
         """Train on some columns, and give each judged row's squared error."""
         X, y = self.features[:, np.isin(self.owners, columns)], self.supervision.y
-        if self.supervision.is_quantity:
+        if is_quantity(self.supervision.y):
             model: Any = MLPRegressor(scoring="loss")
             y = self.supervision.targets(1)[:, 0]
         else:
             model = MLPClassifier(scoring="brier")
         model.set_params(**recipe.default_params(len(trained), None) | _RACER | self.settings)
         recipe.fit_members([model], X, y, self.weights, [trained], [judged], n_jobs=model.n_jobs)
-        if self.supervision.is_quantity:
+        if is_quantity(self.supervision.y):
             return (model.predict(X[judged]) - y[judged]) ** 2
         return ((model.predict_proba(X[judged]) - (model.classes_ == y[judged, None])) ** 2).sum(1)
 

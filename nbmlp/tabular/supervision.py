@@ -11,6 +11,16 @@ from nbmlp.estimators.scaling import measure
 _N_FOLDS = 5
 
 
+def is_quantity(y: NDArray[Any]) -> bool:
+    """Tell a regressor's targets, which are floats, from class numbers."""
+    return y.dtype.kind == "f"
+
+
+def strata_of(y: NDArray[Any]) -> NDArray[np.int64]:
+    """Give each row the stratum that folds share evenly: its class, if it has one."""
+    return np.zeros(len(y), np.int64) if is_quantity(y) else y
+
+
 class Supervision(NamedTuple):
     """The training rows' targets, and a fold for each row. The rows of a group share theirs."""
 
@@ -22,18 +32,10 @@ class Supervision(NamedTuple):
         order = np.random.RandomState(seed).permutation(groups.max() + 1)
         return cls(y, order[groups] % _N_FOLDS)
 
-    @property
-    def is_quantity(self) -> bool:
-        return self.y.dtype.kind == "f"
-
-    @property
-    def strata(self) -> NDArray[np.int64]:
-        return np.zeros(len(self.y), np.int64) if self.is_quantity else self.y
-
     def targets(self, most: int) -> NDArray[np.float64]:
         """Standardise the quantity, or a flag for each of the `most` commonest classes."""
         columns = self.y[:, None]
-        if not self.is_quantity:
+        if not is_quantity(self.y):
             counts = np.bincount(self.y)
             common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
             columns = (columns == common[: most if len(common) > 2 else 1]).astype(float)
