@@ -11,7 +11,7 @@ from nbmlp.tabular.fields import CATEGORY, TEXT, Column, Field, take
 from nbmlp.tabular.inference import IDENTIFIER
 from nbmlp.tabular.names import MISSING, distinct, loosened
 from nbmlp.tabular.preprocessing import Features, Preprocessor
-from nbmlp.tabular.supervision import Supervision, is_quantity
+from nbmlp.tabular.supervision import Supervision, is_quantity, strata_of
 
 _IRRELEVANT = "a model did better without it"
 
@@ -82,12 +82,19 @@ def _without_copies(given: Rows, seed: int) -> tuple[list[Column], Any, Any, NDA
     """Merge the exact copies, and group the near ones unless the user has grouped the rows."""
     own_groups = [] if given.groups is None else [given.groups]
     arrays = [values for column in given.columns for values in column.views()]
-    kept, weights, recurs = repeats.merge_copies([*arrays, *own_groups], given.y, given.weights)
-    y = given.y[kept]
+    merged = repeats.merge_copies([*arrays, *own_groups], given.y, given.weights)
+    kept, weights = merged.rows, merged.weights
     if given.groups is not None:
         groups = repeats.as_codes(given.groups[kept])
-    elif recurs:
-        groups = np.arange(len(y))
+    elif merged.recurs:
+        groups = np.arange(len(kept))
     else:
-        groups = repeats.group_near_copies([values[kept] for values in arrays], y, seed)
-    return take(given.columns, kept), y, weights, groups
+        groups = repeats.group_near_copies([values[kept] for values in arrays], given.y[kept], seed)
+        # A few copies are usually the data's own, so new rows will have them too.
+        if groups.max() == len(kept) - 1 and merged.were_few(strata_of(given.y)):
+            kept, weights, groups = (
+                merged.order,
+                given.weights[merged.order],
+                np.arange(len(given.y)),
+            )
+    return take(given.columns, kept), given.y[kept], weights, groups

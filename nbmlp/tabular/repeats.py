@@ -6,7 +6,7 @@ which is held out whole.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ Indices = NDArray[np.int64]
 
 _BY_CHANCE = 0.01  # rows are no copies if independent columns would give this share of them
 _MOST_COPIES = 25  # of the median row; with more, the table lists the same few cases over and over
+_FEW_COPIES, _LARGE = 0.15, 3000  # of each class, and rows: these cost about 1% of the loss
 _N_NEIGHBOURS = 48  # so a group of near copies is found if it has fewer rows
 _N_PROBES = 300  # rows, which show whether a table has near copies at all
 _LEAST_SHARE = 0.2  # of the probes; about 3% stand out by chance
@@ -31,14 +32,33 @@ def as_codes(values: NDArray[Any]) -> Indices:
     return np.unique(values, return_inverse=True)[1].ravel()
 
 
+class Merged(NamedTuple):
+    """The rows that are left, with their weights, once each set of copies has become one.
+
+    Attributes
+    ----------
+    order : ndarray
+        All the rows, in an order that their values alone decide. `rows` follows it.
+    recurs : bool
+        Whether most rows agree with others by chance, as they do in a few small columns. New rows
+        will too, so those have stayed.
+    """
+
+    rows: Indices
+    weights: NDArray[np.float64]
+    order: Indices
+    recurs: bool
+
+    def were_few(self, strata: Indices) -> bool:
+        """Tell whether the copies were too few, in a large table, to mislead early stopping."""
+        left = np.bincount(strata[self.rows]) >= (1 - _FEW_COPIES) * np.bincount(strata)
+        return len(strata) >= _LARGE and bool(left.all())
+
+
 def merge_copies(
     arrays: Sequence[NDArray[Any]], y: NDArray[Any], weights: NDArray[np.float64]
-) -> tuple[Indices, NDArray[np.float64], bool]:
-    """Choose the rows to keep, in an order that their values alone decide, with their weights.
-
-    With a few small columns, rows agree by chance, as new rows will too. Those all stay, and the
-    last result tells whether they are common.
-    """
+) -> Merged:
+    """Merge the rows that are equal in every column and in y, unless that is by chance."""
     n_rows = len(y)
     inputs, log_chance = np.zeros(n_rows, np.int64), np.zeros(n_rows)
     for values in arrays:
@@ -63,7 +83,8 @@ def merge_copies(
         is_copy[:] = True
     stays = (is_repeated & ~is_copy)[kinds[order]]
     starts = np.flatnonzero(stays | (np.diff(kinds[order], prepend=-1) > 0))
-    return order[starts], np.add.reduceat(weights[order], starts), bool(stays.mean() > 0.5)
+    totals = np.add.reduceat(weights[order], starts)
+    return Merged(order[starts], totals, order, bool(stays.mean() > 0.5))
 
 
 def group_near_copies(arrays: Sequence[NDArray[Any]], y: NDArray[Any], seed: int) -> Indices:

@@ -59,6 +59,14 @@ def test_rows_that_agree_by_chance_are_not_merged():
     assert n_kept([shop % 130, -(shop % 130)], np.sqrt(shop % 130)) == 4000
 
 
+@pytest.mark.parametrize(("n_copies", "n_left"), [(300, 3300), (1000, 3000)])
+def test_only_a_few_copies_in_a_large_table_stay(n_copies, n_left):
+    X, y = noisy(3000)
+    rows = np.r_[:3000, :n_copies]
+    model = classifier(n_estimators=1, member_params=QUICK | {"max_iter": 1})
+    assert model.fit(X[rows], y[rows], X_val=X, y_val=y).estimators_[0].t_ == n_left
+
+
 def test_copies_are_merged_in_a_table_of_skewed_categories():
     rng = np.random.default_rng(0)
     table = np.repeat(rng.geometric(0.6, size=(9, 400)), 5, axis=1)
