@@ -18,6 +18,7 @@ _BLOCK_ROWS = 288  # whole tiles of every height
 _SHALLOW, _SHALLOW_BLOCK_ROWS = 16, 48
 _LONG_ROW = 128  # bytes; shorter rows of data are gathered quickly enough without warning
 _MOST_LANES = 16
+_PRODUCT_KERNELS = "product", "multiply", "transpose", "skipping_product", "skip", "mark", "pack"
 _FEWEST_TERMS, _FEWEST_VECTORS, _FEWEST_ROWS = 24, 4, 8  # of a product that may skip zeros
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
 
@@ -105,9 +106,11 @@ def describe_call(
         case "product":
             fields["variant"] = records.FORMS[detail]
             fields |= _tiling(call, sizes, dtype.itemsize)
+            # All are loaded for any shape, so that no other width ever compiles anything.
+            kernels = {name: kernel_address(name, dtype) for name in _PRODUCT_KERNELS}
+            fields |= kernels | {"dense": kernels["product"]}
             if skipping := _skipping(call, sizes, dtype):
                 fields, op = fields | skipping, "skipping_product"
-            fields |= {name: kernel_address(name, dtype) for name in ("multiply", "transpose")}
             fields["stands_alone"] = call in plan.free_products
             for buffer in call.operands_of("store"):
                 if buffer.shape == call.shape and buffer in plan.factors:
@@ -164,9 +167,7 @@ def _skipping(call: Call, sizes: Mapping[str, int], dtype: np.dtype[Any]) -> dic
     if sizes[call.head.depth_axis] < _FEWEST_TERMS or not (skips_left or skips_right):
         return {}
     width = _block_columns(columns, dtype.itemsize)
-    fields = {name: kernel_address(name, dtype) for name in ("skip", "mark", "pack")}
-    fields["dense"] = kernel_address("product", dtype)
-    return fields | {"swapped_columns": skips_right * width * max(1, _BLOCK_ROWS // width)}
+    return {"swapped_columns": skips_right * width * max(1, _BLOCK_ROWS // width)}
 
 
 def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, int]:

@@ -20,6 +20,8 @@ subroutine = numba.njit(
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
 )
+# For one that has a single caller. Numba would otherwise optimise it twice.
+inlined = numba.njit(inline="always", error_model="numpy")
 
 
 def _cast_to(kind: Any) -> Any:

@@ -16,9 +16,9 @@ from nbmlp.backends.cpu.kernels.memory import (
     apply_formula,
     call_at,
     call_kernel,
+    inlined,
     length,
     step_at,
-    subroutine,
 )
 from nbmlp.backends.cpu.kernels.moves import Head
 from nbmlp.backends.cpu.records import PANEL_BYTES
@@ -36,7 +36,7 @@ def build(vector: Vector) -> Head:
     size, lanes = vector.dtype.itemsize, vector.count
     panel = len(vector.target.instruction_set.tile_heights) * lanes
 
-    @subroutine
+    @inlined
     def columns_in_lanes(call: Any, step: Any, area: Area, depth: int) -> None:
         """Multiply a panel of columns at a time."""
         k, wanted = 0, wanted_for(call, step, size, area)
@@ -71,7 +71,7 @@ def build(vector: Vector) -> Head:
                 left += panel
             k += n_terms
 
-    @subroutine
+    @inlined
     def rows_in_lanes(call: Any, step: Any, area: Area, depth: int, out: Matrix) -> None:
         """Multiply a few columns, which would leave most lanes idle, as the transposed product."""
         sideways, top = Matrix(step.sideways, panel * size), area.top

@@ -25,6 +25,7 @@ from nbmlp.backends.cpu.kernels.memory import (
     apply_formula,
     call_at,
     call_kernel,
+    inlined,
     int64_at,
     job_at,
     length,
@@ -94,7 +95,7 @@ def _processor_controls(target: Target) -> tuple[Any, Any, Any, int]:
 _span, _column_groups = subroutine(shares.span), subroutine(shares.column_groups)
 
 
-@subroutine
+@inlined
 def _share(call: Any, step: Any, part: int, column_grain: int) -> Area:
     """Find a part's share of a call, which may be empty."""
     rows, columns = length(call.rows, step.size), length(call.columns, step.size)
@@ -110,7 +111,7 @@ def _share(call: Any, step: Any, part: int, column_grain: int) -> Area:
     return Area(top, bottom, *_span(columns, call.block_columns, part % n_groups, n_groups))
 
 
-@subroutine
+@inlined
 def _run_part(job: Any, part: int, phase: int) -> None:
     """Do one part's share of each call in a phase. Phases are counted from the job's start."""
     step_address = job.parts + part * job.part_stride

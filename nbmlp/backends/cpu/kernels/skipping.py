@@ -22,6 +22,7 @@ from nbmlp.backends.cpu.kernels.memory import (
     apply_formula,
     call_at,
     call_kernel,
+    inlined,
     length,
     step_at,
     subroutine,
@@ -92,7 +93,7 @@ def build(vector: Vector) -> Head:
                 k += n_terms
             left += width
 
-    @subroutine
+    @inlined
     def skip_left(call: Any, step: Any, area: Area, depth: int) -> None:
         """Compute ``a @ b`` without the zeros of `a`."""
         marks = mark(
@@ -109,7 +110,7 @@ def build(vector: Vector) -> Head:
             apply_formula(call, step, block, piece)
             left = piece.right
 
-    @subroutine
+    @inlined
     def skip_right(call: Any, step: Any, area: Area, depth: int) -> None:
         """Compute ``(b.T @ a).T`` without the zeros of `b`."""
         block, first = Matrix(step.block, call.out_stride), area.left
@@ -150,7 +151,7 @@ def build(vector: Vector) -> Head:
         n_vectors = (even_step(columns, widest, lanes) + lanes - 1) // lanes
         return share * max(n_vectors + 1, _CHAINS) / n_vectors + _OVERHEAD + _PACKING / rows
 
-    @subroutine
+    @inlined
     def quickest_way(call: Any, area: Area, depth: int) -> int:
         rows, columns = area.bottom - area.top, area.right - area.left
         if rows <= _PACKING and not call.swapped_columns:  # as when one row is predicted
