@@ -23,7 +23,11 @@ def parse(texts: Sequence[str], order: str) -> Moments:
     utc = _instants(texts, format="ISO8601")
     rest = np.flatnonzero(np.isnan(utc)) if order != ISO else np.empty(0, int)
     others = [texts[row] for row in rest.tolist()]
-    utc[rest] = _instants(others, format="mixed", dayfirst=order == DAY_FIRST)
+    # After a full year the month comes first, but pandas would swap those too.
+    swaps = np.array([order == DAY_FIRST and not text[:4].isdigit() for text in others], bool)
+    for day_first in False, True:
+        rows = rest[swaps == day_first].tolist()
+        utc[rows] = _instants([texts[row] for row in rows], format="mixed", dayfirst=day_first)
     offsets = np.full(len(texts), np.nan)
     for row in np.flatnonzero(~np.isnan(utc)).tolist():
         offsets[row] = _offset(texts[row])

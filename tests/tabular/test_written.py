@@ -60,6 +60,7 @@ def test_numbers_are_read_and_stray_cells_are_missing(name, strays):
         "%Y-%m-%dT%H:%M:%S.%fZ",
         "%Y/%m/%d %H:%M",
         "%Y%m%dT%H%M%S",
+        "%Y-%m-%d %I:%M %p",
         "%H:%M %d/%m/%Y",
         "%d/%m/%Y %H:%M",
         "%m/%d/%Y %I:%M %p",
@@ -113,7 +114,7 @@ def test_a_single_date_or_amount_is_read_as_its_column_was():
         ([f"{'EUR' if n % 3 else 'USD'} {n / 100}" for n in WHOLE], "mixes units"),
         ([f"{n % 28 + 1}/6/{n % 100:02}" for n in WHOLE], "do not show their century"),
         (TIMES.strftime("%y-%m-01"), "may begin with the year"),
-        (TIMES.strftime("%Y-%m-%d %H:%M XYZT"), "cannot read '202"),
+        (TIMES.strftime("%Y-%m-%d %H:%M or so"), "cannot read '202"),
     ],
     ids=range(14),
 )
