@@ -261,6 +261,13 @@ def test_divergence_and_unknown_validation_classes_are_the_usual_errors():
         distributed().fit(cut(X), cut(Y), X_val=cut(X), y_val=cut(Y + 1))
 
 
+def test_a_wild_target_has_no_part_in_the_units_of_a_robust_loss():
+    y = 50 + 10 * X[:, 0]
+    spoiled = np.where(np.arange(len(y)) == 7, 1e9, y)
+    model = distributed("regression", loss="huber", scale_target=True).fit(cut(X), cut(spoiled))
+    assert_allclose([*model.target_offset_, *model.target_scale_], [y.mean(), y.std()], rtol=0.02)
+
+
 def test_validation_rows_on_another_scale_are_refused():
     with pytest.raises(ValueError, match="another scale"):
         distributed().fit(cut(X), cut(Y), X_val=cut(1000 * X), y_val=cut(Y))
