@@ -106,7 +106,7 @@ def _as_numbers(label: Any, column: _Texts) -> Field | None:
     values = written_numbers.parse(column.texts, notation)
     is_read = ~np.isnan(values)
     if notation != Notation() or not is_read.all():
-        is_read &= _check_one_unit(column, notation, is_read)
+        is_read &= _check_one_unit(column, notation, values)
     if not is_read.any() or not column.are_most(is_read):
         return None
     if notation.after and not _are_nearly_all(column, is_read, np.ones_like(is_read)):
@@ -133,11 +133,11 @@ def _as_numbers(label: Any, column: _Texts) -> Field | None:
     return field._replace(kind=BOTH) if column.counts.mean() >= 2 else field
 
 
-def _check_one_unit(column: _Texts, notation: Notation, is_read: NDArray[np.bool_]) -> Any:
+def _check_one_unit(column: _Texts, notation: Notation, values: NDArray[np.float64]) -> Any:
     """Refuse amounts in several units or notations, and return a mask of those to read."""
     units = [written_numbers.unit_of(text) for text in column.texts]
-    is_zero = written_numbers.parse(column.texts, notation) == 0
-    is_own = is_read & (is_zero | [unit == notation[2:] for unit in units])
+    is_read = ~np.isnan(values)
+    is_own = is_read & ((values == 0) | [unit == notation[2:] for unit in units])
     if notation == Notation():
         is_own = is_read
     is_other = written_numbers.are_quantities(column.texts) & ~is_own

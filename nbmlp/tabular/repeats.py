@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nbmlp.estimators.scaling import measure
+from nbmlp.tabular.supervision import is_quantity
 
 Indices = NDArray[np.int64]
 
@@ -69,20 +70,21 @@ def merge_copies(
             break
     kinds = as_codes(inputs * n_rows + as_codes(y))
     order = np.argsort(kinds, kind="stable")
-    firsts = order[np.diff(kinds[order], prepend=-1) > 0]
+    is_first = np.diff(kinds[order], prepend=-1) > 0
+    firsts = order[is_first]
     counts, n_targets = np.bincount(kinds), np.bincount(inputs[firsts])[inputs[firsts]]
     is_repeated = counts > 1
     by_chance = n_rows * np.exp(log_chance[firsts]) / counts
     is_copy, is_rare = is_repeated & (by_chance < _BY_CHANCE), by_chance < 10 * _BY_CHANCE
     targets_differ = (is_repeated & (n_targets > 1)).sum() > is_repeated.sum() / 4
-    if np.median(counts) > _MOST_COPIES or (targets_differ and y.dtype.kind == "i"):
+    if np.median(counts) > _MOST_COPIES or (targets_differ and not is_quantity(y)):
         is_copy[:] = False
     elif (is_rare & is_repeated).sum() > max(
         10, is_rare.sum() / 3
     ):  # so common rows are copied too
         is_copy[:] = True
     stays = (is_repeated & ~is_copy)[kinds[order]]
-    starts = np.flatnonzero(stays | (np.diff(kinds[order], prepend=-1) > 0))
+    starts = np.flatnonzero(stays | is_first)
     totals = np.add.reduceat(weights[order], starts)
     return Merged(order[starts], totals, order, bool(stays.mean() > 0.5))
 
@@ -141,7 +143,7 @@ def _clustered(space: "_Space", y: NDArray[Any], size: int, seed: int) -> Indice
 
     groups = np.arange(len(y))
     targets = 3 * _coordinates(
-        y.astype(object) if y.dtype.kind == "i" else y, np.random.RandomState(seed)
+        y if is_quantity(y) else y.astype(object), np.random.RandomState(seed)
     )
     for cell in space.cells(seed):
         tree = hierarchy.ward(np.hstack([space.points[cell], targets[cell]]))
@@ -160,7 +162,7 @@ def _coordinates(values: NDArray[Any], rng: np.random.RandomState) -> NDArray[np
 
 
 def _difference(y: NDArray[Any], other: NDArray[Any]) -> float:
-    return float(np.mean(y != other if y.dtype.kind == "i" else abs(y - other)))
+    return float(np.mean(abs(y - other) if is_quantity(y) else y != other))
 
 
 class _Space:

@@ -7,10 +7,8 @@ array's address from Python takes longer than predicting a row.
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-
 from nbmlp.backends.cpu import objects, records
-from nbmlp.backends.cpu.kernels.lanes import INT64, Lanes, Variable, Vector, loop, vector_code
+from nbmlp.backends.cpu.kernels.lanes import Lanes, Variable, Vector, loop, vector_code
 from nbmlp.backends.cpu.kernels.memory import (
     bytes_at,
     call_at,
@@ -50,8 +48,7 @@ def _sweeper(vector: Vector, copies: bool) -> Any:
             with loop(rows.like(0), n_bytes, vector.bytes) as offset:
                 visit(row, offset, None)
             visit(row, n_bytes, rest)
-        builder, flags = rows.builder, poison.get().differs(0).value
-        return rows.wrap(builder.zext(builder.bitcast(flags, ir.IntType(vector.count)), INT64))
+        return poison.get().differs(0).as_word()
 
     return vector_code(sweep, returns=True)
 

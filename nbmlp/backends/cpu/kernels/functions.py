@@ -12,7 +12,6 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from scipy import special
 
 from nbmlp.backends.cpu.kernels.lanes import INT32, Lanes, Variable, call, loop, select
@@ -143,7 +142,7 @@ def _sinusoid(name: str, phase: float, x: Lanes) -> Lanes:
     sine = (r * r * r).call("fmuladd", _polynomial(r * r, series), r)
     result = Variable(x.with_bits(sine.bits() ^ (bits << (x.info.bits - 1))))
     large = abs(x) > _by_precision(x, 1e5, 1e12)  # beyond this, `n` itself is inexact
-    any_large = x.wrap(x.builder.bitcast(large.value, ir.IntType(x.type.count))).differs(0)
+    any_large = large.as_word().differs(0)
     with x.builder.if_then(any_large.value, likely=False):
         result.set(select(large, _from_c_library(name, x), result.get()))
     return result.get()
