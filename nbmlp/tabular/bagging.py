@@ -18,7 +18,6 @@ from nbmlp.tabular.shrinking import Shrinkage, Verdict
 from nbmlp.tabular.supervision import is_quantity, strata_of
 from nbmlp.training.options import Data
 
-_SMALL_GROUPS, _SMALL_ROWS = 200, 2000  # the most in a small table
 _LENGTHS = 4, 12, 40, recipe.MOST_EPOCHS  # in epochs, of which it takes the best
 
 
@@ -62,7 +61,7 @@ class Bagging:
         if not held_out:
             no_rows = [np.zeros(n_rows, bool)] * n_members
             return _fitted(self._fit(seeds[:n_members], no_rows, recipe.MOST_EPOCHS)), Shrinkage()
-        is_small = self.data.groups.max() < _SMALL_GROUPS and n_rows <= _SMALL_ROWS
+        is_small = self.data.groups.max() < folds.SMALL_GROUPS and n_rows <= folds.SMALL_ROWS
         if is_small and not n_validation and "early_stopping" not in self.own_params:
             members, shrinkage = self._stop_together(seeds, held_out)
             return members[:n_members], shrinkage

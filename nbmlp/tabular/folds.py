@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Mask = NDArray[np.bool_]
 
 N_FOLDS = 8
+SMALL_GROUPS, SMALL_ROWS = 200, 2000  # the most in a small table
 
 
 def held_out_rows(

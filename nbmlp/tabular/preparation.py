@@ -90,11 +90,11 @@ def _without_copies(given: Rows, seed: int) -> tuple[list[Column], Any, Any, NDA
         groups = np.arange(len(kept))
     else:
         groups = repeats.group_near_copies([values[kept] for values in arrays], given.y[kept], seed)
+        weights = repeats.evened(weights, groups, strata_of(given.y[kept]))
         # A few copies are usually the data's own, so new rows will have them too.
         if groups.max() == len(kept) - 1 and merged.were_few(strata_of(given.y)):
-            kept, weights, groups = (
-                merged.order,
-                given.weights[merged.order],
-                np.arange(len(given.y)),
-            )
+            kept, weights = merged.order, given.weights[merged.order]
+            groups = np.arange(len(kept))
+        stays = weights > 0
+        kept, groups, weights = kept[stays], groups[stays], weights[stays]
     return take(given.columns, kept), given.y[kept], weights, groups

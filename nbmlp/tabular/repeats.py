@@ -13,14 +13,21 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nbmlp.estimators.scaling import measure
+from nbmlp.tabular.folds import SMALL_GROUPS, SMALL_ROWS
 from nbmlp.tabular.supervision import is_quantity
 
 Indices = NDArray[np.int64]
 
 _BY_CHANCE = 0.01  # rows are no copies if independent columns would give this share of them
-_MOST_COPIES = 25  # of the median row; with more, the table lists the same few cases over and over
+_MOST_COPIES = 25  # of the median row; with more, a table of little detail lists recurring cases
+_DETAIL = 3  # times the information that it takes to tell the different rows apart
 _FEW_COPIES, _LARGE = 0.15, 3000  # of each class, and rows: these cost about 1% of the loss
-_N_NEIGHBOURS = 48  # so a group of near copies is found if it has fewer rows
+_N_NEIGHBOURS = 48  # among which a small group of near copies ends
+_CROWD = 24  # rows, from which a group is large
+_FEWEST_CROWDS = 8
+_STAND_INS = 8  # rows for each group, in a long table of a few
+_GAP = 1.4  # times as far as the last row of a large group, for the next row
+_TIGHT = 0.13  # of each column's standard deviation, within a large group
 _N_PROBES = 300  # rows, which show whether a table has near copies at all
 _LEAST_SHARE = 0.2  # of the probes; about 3% stand out by chance
 _PEAK = 1.8  # times the median step, for the step that follows a row's blurred copies
@@ -77,7 +84,9 @@ def merge_copies(
     by_chance = n_rows * np.exp(log_chance[firsts]) / counts
     is_copy, is_rare = is_repeated & (by_chance < _BY_CHANCE), by_chance < 10 * _BY_CHANCE
     targets_differ = (is_repeated & (n_targets > 1)).sum() > is_repeated.sum() / 4
-    if np.median(counts) > _MOST_COPIES or (targets_differ and not is_quantity(y)):
+    is_detailed = -np.median(log_chance) > _DETAIL * np.log(len(counts))
+    lists_cases = np.median(counts) > _MOST_COPIES and not is_detailed
+    if lists_cases or (targets_differ and not is_quantity(y)):
         is_copy[:] = False
     elif (is_rare & is_repeated).sum() > max(
         10, is_rare.sum() / 3
@@ -96,6 +105,66 @@ def group_near_copies(arrays: Sequence[NDArray[Any]], y: NDArray[Any], seed: int
         return np.arange(n_rows)
     space = _Space([arrays[i] for i in rng.permutation(len(arrays))[:_MOST_COLUMNS]], rng)
     probes = rng.permutation(n_rows)[:_N_PROBES]
+    groups = _small_groups(space, y, probes, seed)
+    if reach := _reach_of_crowds(space, y, probes):
+        first, second = _pairs_within(reach, space, y, seed)
+        groups = as_codes(_components(_graph(groups[first], groups[second], n_rows))[groups])
+    return groups
+
+
+def evened(weights: NDArray[np.float64], groups: Indices, strata: Indices) -> NDArray[np.float64]:
+    """Keep a few large groups from outweighing the others. Each stratum keeps its total.
+
+    If a few groups make a long table, some rows of each stand for it, and the rest weigh 0.
+    """
+    sizes = np.bincount(groups)
+    capped = weights * np.minimum(1, 2 * np.median(sizes) / sizes)[groups]
+    if len(sizes) <= SMALL_GROUPS and len(groups) > SMALL_ROWS:
+        order = np.lexsort([np.random.RandomState(0).permutation(len(groups)), groups])
+        places = np.argsort(order) - (np.cumsum(sizes) - sizes)[groups]
+        is_kept = places < _STAND_INS
+        is_kept[np.unique(strata, return_index=True)[1]] = True
+        capped *= is_kept * (sizes / np.bincount(groups, is_kept))[groups]
+    return capped * (np.bincount(strata, weights)[strata] / np.bincount(strata, capped)[strata])
+
+
+def _reach_of_crowds(space: "_Space", y: NDArray[Any], probes: Indices) -> float:
+    """Give the usual distance within large groups of copies, or 0 if the probes show too few.
+
+    Such rows agree in every column, and not by chance. A mere cluster must not be held out whole,
+    because new rows will fall in it too.
+    """
+    most = min(len(y), _CELL) // 4
+    if most <= _CROWD:
+        return 0
+    distances, nearest = space.neighbours(probes, np.arange(len(y)), most)
+    gaps = np.diff(np.log(distances[:, _CROWD - 1 :] + 1e-3), axis=1)
+    reaches, different = [], set()
+    for i in np.flatnonzero(gaps.max(axis=1) > np.log(_GAP)):
+        size = _CROWD + gaps[i].argmax()
+        crowd = np.append(probes[i], nearest[i, :size])
+        is_tight = space.points[crowd].std(axis=0).max() < _TIGHT
+        shares_target = (y[crowd] == y[probes[i]]).mean() > 0.9
+        if is_tight and shares_target and space.expected_around(crowd) < size / 3:
+            reaches.append(distances[i, size - 1] + 1e-3)
+            different.add(crowd.min())
+    are_many = len(reaches) >= _LEAST_SHARE * len(probes) and len(different) >= _FEWEST_CROWDS
+    return float(np.median(reaches)) if are_many else 0
+
+
+def _pairs_within(reach: float, space: "_Space", y: NDArray[Any], seed: int) -> NDArray[Any]:
+    """Pair each row with those of its neighbours that are so near, and have its target."""
+    pairs = []
+    for cell in space.cells(seed):
+        distances, nearest = space.neighbours(cell, cell)
+        rows, ranks = np.nonzero((distances < reach) & (y[nearest] == y[cell, None]))
+        pairs.append([cell[rows], nearest[rows, ranks]])
+    return np.hstack(pairs)
+
+
+def _small_groups(space: "_Space", y: NDArray[Any], probes: Indices, seed: int) -> Indices:
+    """Find the groups that end among a row's nearest neighbours, if the probes show any."""
+    n_rows = len(y)
     distances, nearest = space.neighbours(probes, np.arange(n_rows))
     alike, n_twins, stands_out = space.twins(probes, nearest)
     others = alike[np.arange(len(probes)), n_twins]
@@ -123,18 +192,26 @@ def _share_targets(
 
 def _linked(space: "_Space", seed: int) -> Indices:
     """Group the rows that take each other for twins."""
-    from scipy.sparse.csgraph import connected_components
-
     links, n_rows = [], len(space.points)
     for cell in space.cells(seed):
         alike, n_twins, _ = space.twins(cell, space.neighbours(cell, cell)[1])
         rows, ranks = np.nonzero(np.arange(alike.shape[1]) < n_twins[:, None])
         links.append([cell[rows], alike[rows, ranks]])
     first, second = np.hstack(links)
-    graph = sparse.csr_array((np.ones(len(first)), (first, second)), shape=(n_rows, n_rows))
-    groups = connected_components(graph.multiply(graph.T), directed=False)[1]
+    graph = _graph(first, second, n_rows)
+    groups = _components(graph.multiply(graph.T))
     is_chain = np.bincount(groups)[groups] > max(2 * _N_NEIGHBOURS, n_rows / 16)
     return as_codes(np.where(is_chain, n_rows + np.arange(n_rows), groups))
+
+
+def _graph(first: Indices, second: Indices, n_nodes: int) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(first)), (first, second)), shape=(n_nodes, n_nodes))
+
+
+def _components(graph: sparse.csr_array) -> Indices:
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(graph, directed=False)[1]
 
 
 def _clustered(space: "_Space", y: NDArray[Any], size: int, seed: int) -> Indices:
@@ -186,15 +263,22 @@ class _Space:
         cells = (np.flatnonzero(labels == label) for label in range(n_cells))
         return [cell for cell in cells if len(cell) >= 16]
 
-    def neighbours(self, rows: Indices, among: Indices) -> tuple[NDArray[Any], Indices]:
+    def neighbours(
+        self, rows: Indices, among: Indices, most: int = _N_NEIGHBOURS
+    ) -> tuple[NDArray[Any], Indices]:
         """Give the distances and the numbers of some rows' nearest others."""
         from sklearn.neighbors import NearestNeighbors
 
-        n_neighbours = min(_N_NEIGHBOURS, len(among) // 2)
+        n_neighbours = min(most, len(among) // 2)
         search = NearestNeighbors(n_neighbors=n_neighbours + 1, algorithm="brute")
         distances, found = search.fit(self.points[among]).kneighbors(self.points[rows])
         found = among[found]
         return distances[:, 1:], np.where(found == rows[:, None], found[:, :1], found)[:, 1:]
+
+    def expected_around(self, rows: Indices) -> float:
+        """Count the rows that independent columns would put in the smallest box around some."""
+        shares = [above[rows].max() - below[rows].min() for below, above, _ in self._columns]
+        return float(len(self.points) * np.prod(shares))
 
     def twins(self, rows: Indices, nearest: Indices) -> tuple[Indices, Indices, NDArray[np.bool_]]:
         """Sort some rows' neighbours by likeness, and count those that come before the widest gap.

@@ -84,6 +84,40 @@ def test_near_copies_are_grouped(change, n_copies):
     assert len(set(zip(groups, people, strict=True))) < 1.15 * 250 < 1.25 * len(set(groups))
 
 
+@pytest.mark.parametrize("counts", [[50] * 60, [41] * 30 + [1] * 300, [200] * 25], ids=len)
+def test_large_groups_of_near_copies_are_found(counts):
+    (X, y), people = noisy(len(counts)), np.repeat(np.arange(len(counts)), counts)
+    X = X[people] + np.random.default_rng(1).normal(size=(len(people), 6)) * 0.03
+    groups = repeats.group_near_copies(list(X.T), y[people], seed=0)
+    assert len(set(zip(groups, people, strict=True))) == len(counts) < 1.1 * len(set(groups))
+
+
+def test_a_large_group_does_not_outweigh_the_others_of_its_class():
+    groups, classes = np.r_[[0] * 40, 1:11], np.r_[[0] * 44, [1] * 6]
+    totals = np.bincount(groups, repeats.evened(np.ones(50), groups, classes))
+    assert_allclose(totals, [44 / 3] + [22 / 3] * 4 + [1] * 6)
+
+
+def test_a_long_table_of_a_few_groups_is_as_cautious_as_a_small_one():
+    (X, y), rng = noisy(30), np.random.default_rng(1)
+    copies = np.repeat(X, 100, axis=0) + rng.normal(size=(3000, 6)) * 0.03
+    assert loss_of(classifier(member_params=MEMORISING).fit(copies, np.repeat(y, 100))) < 0.75
+
+
+def test_many_exact_copies_of_a_few_detailed_rows_are_merged():
+    X, y = noisy(100)
+    assert n_kept(list(np.repeat(X, 50, axis=0).T), np.repeat(y, 50)) == 100
+
+
+def test_clusters_that_new_rows_will_fall_in_are_not_grouped():
+    rng = np.random.default_rng(0)
+    bits, shop = rng.integers(2, size=(3000, 6)), rng.integers(40, size=3000)
+    grid = bits + rng.normal(size=bits.shape) * 0.02
+    visits = np.c_[rng.normal(size=(40, 6))[shop], rng.normal(size=3000)]
+    for table, y in (grid, bits.sum(axis=1) % 2), (visits, shop % 2):
+        assert len(set(repeats.group_near_copies(list(table.T), y, seed=0))) == 3000
+
+
 def test_separate_observations_are_not_grouped():
     (X, y), rng = noisy(1000), np.random.default_rng(1)
     replicates = np.repeat(X[:250], 4, axis=0) + rng.normal(size=X.shape) / 100
