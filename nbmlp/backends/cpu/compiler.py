@@ -13,6 +13,7 @@ from numba.core.errors import NumbaError
 from nbmlp.backends.cpu.kernels import (
     direct,
     formula,
+    fused,
     masks,
     moves,
     product,
@@ -25,7 +26,7 @@ from nbmlp.backends.cpu.kernels import (
 )
 from nbmlp.backends.cpu.kernels.emitting import Emitted
 from nbmlp.backends.cpu.kernels.lanes import Vector
-from nbmlp.backends.cpu.records import scalar_key
+from nbmlp.backends.cpu.records import Fused, Kernel, scalar_key
 from nbmlp.backends.cpu.target import Target
 from nbmlp.backends.tables import CONVERTIBLE
 from nbmlp.graph.formulas import Formula
@@ -58,7 +59,7 @@ _HAND_WRITTEN: dict[str, Callable[[Vector], Emitted | Callable[..., Any]]] = {
 
 
 def compile_kernel(
-    kernel: str | Formula, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
+    kernel: Kernel, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
 ) -> bytes:
     """Compile a formula or a hand-written kernel, and export it as `entry`."""
     try:
@@ -73,12 +74,12 @@ class _NeedsRuntimeError(RuntimeError):
     """Compiled code calls Python, or allocates."""
 
 
-def _scalar(kernel: str | Formula) -> Scalar | None:
+def _scalar(kernel: Kernel) -> Scalar | None:
     return find_scalar(key) if (key := scalar_key(kernel)) else None
 
 
 def optimized_module(
-    kernel: str | Formula, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
+    kernel: Kernel, dtype: np.dtype[Any], target: Target, machine: Any, entry: str
 ) -> Any:
     """Produce the LLVM module that `compile_kernel` turns into machine code."""
     if numba.config.DISABLE_JIT:
@@ -89,6 +90,8 @@ def optimized_module(
     built: Any
     if isinstance(kernel, Formula):
         built = formula.build(kernel, vector)
+    elif isinstance(kernel, Fused):
+        built = fused.build(kernel.formula, vector)
     elif own := _scalar(kernel):
         built = scalar.build(rebuilt(own), vector)
     else:

@@ -10,6 +10,7 @@ from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
 from nbmlp.backends.cpu.target import CACHE_LINE, host
 from nbmlp.graph.calls import PRODUCTS, Buffer, Call, Plan
+from nbmlp.graph.formulas import Formula
 from nbmlp.graph.nodes import BATCH, ONE
 
 _BLOCK_ROWS = 288  # whole tiles of every height
@@ -21,6 +22,10 @@ _MOST_LANES = 16
 _PRODUCT_KERNELS = "product", "multiply", "transpose", "skipping_product", "skip", "mark", "pack"
 _FEWEST_TERMS, _FEWEST_VECTORS, _FEWEST_ROWS = 24, 4, 8  # of a product that may skip zeros
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
+_FUSED_BYTES = 28 * 2**10  # of a right factor's block, which must stay in the first-level cache
+_LONGEST_FUSED = 12  # instructions
+_CHEAP = {"head", "load", "store", "constant", "add", "subtract", "multiply", "chain", "absolute"}
+_CHEAP |= {"maximum", "minimum", "greater", "greater_equal", "where"}
 
 
 class Place(NamedTuple):
@@ -109,6 +114,10 @@ def describe_call(
             # All are loaded for any shape, so that no other width ever compiles anything.
             kernels = {name: kernel_address(name, dtype) for name in _PRODUCT_KERNELS}
             fields |= kernels | {"dense": kernels["product"]}
+            if call.formula and _is_simple(call.formula):
+                fused = kernel_address(records.Fused(call.formula), dtype)
+                b_bytes = sizes[call.head.depth_axis] * fields["out_stride"]
+                fields["fused"] = fused if b_bytes <= _FUSED_BYTES else 0
             if skipping := _skipping(call, sizes, dtype):
                 fields, op = fields | skipping, "skipping_product"
             fields["stands_alone"] = call in plan.free_products
@@ -128,6 +137,15 @@ def describe_call(
             fields["variant"] = int(detail)
     fields["head"] = kernel_address(op, dtype)
     return fields
+
+
+def _is_simple(formula: Formula) -> bool:
+    """Tell whether a formula fits in a tile's spare registers, and may be applied twice."""
+    steps = formula.instructions
+    loaded, stored = ({i.detail for i in steps if i.op == op} for op in ("load", "store"))
+    is_cheap = len(steps) <= _LONGEST_FUSED and all(i.op in _CHEAP for i in steps)
+    is_by_vectors = formula.is_elementwise and all(i.varies != (True, False) for i in steps)
+    return is_cheap and is_by_vectors and not formula.outer and not loaded & stored
 
 
 def _block_columns(columns: int, itemsize: int) -> int:

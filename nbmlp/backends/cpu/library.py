@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from nbmlp.backends.cache import cached
-from nbmlp.backends.cpu.records import scalar_key, scalar_symbol
+from nbmlp.backends.cpu.records import Kernel, scalar_key, scalar_symbol
 from nbmlp.backends.cpu.target import Target, host
 from nbmlp.backends.interrupts import deferred_interrupt
 from nbmlp.graph.formulas import Formula
@@ -25,7 +25,7 @@ _MATHS = (
 )
 
 _lock = threading.RLock()
-_addresses: dict[tuple[str | Formula, np.dtype[Any]], int] = {}
+_addresses: dict[tuple[Kernel, np.dtype[Any]], int] = {}
 _engines: list[Any] = []  # they own the loaded code
 
 if sys.platform == "win32":
@@ -53,7 +53,7 @@ def target_machine(target: Target) -> Any:
     )
 
 
-def kernel_address(kernel: str | Formula, dtype: np.dtype[Any] = _ANY_TYPE) -> int:
+def kernel_address(kernel: Kernel, dtype: np.dtype[Any] = _ANY_TYPE) -> int:
     """Find the machine code of a formula, or of the hand-written kernel of that name."""
     key = kernel, dtype
     address = _addresses.get(key)
@@ -63,7 +63,7 @@ def kernel_address(kernel: str | Formula, dtype: np.dtype[Any] = _ANY_TYPE) -> i
     return address
 
 
-def _load(kernel: str | Formula, dtype: np.dtype[Any]) -> int:
+def _load(kernel: Kernel, dtype: np.dtype[Any]) -> int:
     called = scalars_in(kernel) if isinstance(kernel, Formula) else {}
     for key in called:
         llvm.add_symbol(symbol := scalar_symbol(key, dtype), kernel_address(symbol, dtype))

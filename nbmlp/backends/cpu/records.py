@@ -1,14 +1,25 @@
 """The records that Python fills in and kernels read. Addresses and strides are in bytes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from nbmlp.graph.formulas import Formula
 
 THIS_BATCH = -1  # stands for the length of the batch axis, which changes from step to step
 PANEL_BYTES = 2**15  # the largest panel of a right factor, which stays in the first-level cache
 MASK_BITS = 64  # the terms that one mask marks as zero or not
 DRAWS_AT_ONCE = 256  # of a shuffle, so that their swaps can wait for memory together
 SCALAR_PREFIX = "nbmlp_scalar_"
+
+
+class Fused(NamedTuple):
+    """Names the kernel that computes a small product together with this formula."""
+
+    formula: Formula
+
+
+Kernel = str | Formula | Fused  # a string names a hand-written one
 
 
 def _record(*fields: str) -> np.dtype[np.void]:
@@ -39,6 +50,7 @@ CALL = _record(
     "block_depth",
     "multiply",  # the addresses of a dense product's inner kernels
     "transpose",
+    "fused",  # that of one that multiplies and applies the formula at once, or 0
     "skip",  # those of one that skips zeros
     "mark",
     "pack",

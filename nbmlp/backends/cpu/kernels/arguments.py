@@ -83,6 +83,20 @@ class Tiles(NamedTuple):
     step: Word
 
 
+class Fusion(NamedTuple):
+    """The `Application` of a formula to ``a @ b``, which is never stored.
+
+    The area has at least a tile's rows. `wanted` and `step` are as in `Tiles`.
+    """
+
+    application: Application
+    depth: Word
+    a: Factor
+    b: Matrix
+    wanted: Matrix
+    step: Word
+
+
 class Skips(NamedTuple):
     """`Tiles` of up to 64 terms, of which row `i` takes those in the mask ``masks[i] | forced``."""
 

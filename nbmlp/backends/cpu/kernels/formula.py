@@ -52,10 +52,12 @@ _COMBINE: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], float]] = {
 
 def build(formula: Formula, vector: Vector) -> Emitted:
     """Make the kernel of a formula's `Application`."""
-    return Emitted(Application, lambda given: _Emitter(formula, vector, given).emit())
+    return Emitted(Application, lambda given: Emitter(formula, vector, given).emit())
 
 
-class _Emitter:
+class Emitter:
+    """Writes a formula's instructions. It begins with the `uniform` values, which never vary."""
+
     def __init__(self, formula: Formula, vector: Vector, given: Application) -> None:
         operands, self.step, head, area = given
         self.formula, self.instructions, self.vector = formula, formula.instructions, vector
@@ -69,16 +71,16 @@ class _Emitter:
             if i.op == "load" or i.op in WRITES
         }
         self.updated = {i.detail for i in self.instructions if i.op == "load" and all(i.varies)}
-
-    def emit(self) -> None:
-        formula, (start, stop) = self.formula, self.bounds[self.formula.outer]
         self.uniform: Values = {}
         scalars = [
             i
             for i, stage in enumerate(formula.stages())
             if not (stage or any(self.instructions[i].varies) or self.instructions[i].op in WRITES)
         ]
-        self.evaluate(scalars, self.uniform, [start], start)
+        self.evaluate(scalars, self.uniform, [area.top], area.left)
+
+    def emit(self) -> None:
+        formula, (start, stop) = self.formula, self.bounds[self.formula.outer]
         sweep = self.sweep_down if formula.outer else self.sweep_across
         with loop(start, stop, self.vector.count) as base:
             values = dict(self.uniform)

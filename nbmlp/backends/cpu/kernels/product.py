@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nbmlp.backends.cpu.kernels.arguments import Area, Copy, Factor, Matrix, Tiles
+from nbmlp.backends.cpu.kernels.arguments import Application, Area, Copy, Factor, Fusion, Matrix, Tiles
 from nbmlp.backends.cpu.kernels.blocks import (
     NN,
     NT,
@@ -34,6 +34,7 @@ def build(vector: Vector) -> Head:
     The inner kernels are called by address, or Numba would compile them again at each use.
     """
     size, lanes = vector.dtype.itemsize, vector.count
+    tile_rows = vector.target.instruction_set.tile_heights[-1]
     panel = len(vector.target.instruction_set.tile_heights) * lanes
 
     @inlined
@@ -102,6 +103,18 @@ def build(vector: Vector) -> Head:
             call_kernel(call.transpose, Copy(target, sideways, area.right - area.left, n_rows))
             top += panel
 
+    @inlined
+    def in_registers(call: Any, step: Any, area: Area, depth: int) -> None:
+        """Multiply and apply the formula at once."""
+        b = Matrix(call.b + area.left * size, call.b_stride)
+        if call.variant == NT:
+            source = Matrix(call.b + area.left * call.b_stride, call.b_stride)
+            b = Matrix(step.panel, call.out_stride)
+            call_kernel(call.transpose, Copy(b, source, area.right - area.left, depth))
+        application = Application(call.operands, step.number, Matrix(0, 0), area)
+        a, wanted = left_factor(call, size, area.top, 0), wanted_for(call, step, size, area)
+        call_kernel(call.fused, Fusion(application, depth, a, b, wanted, step.address))
+
     def product(call_address: int, step_address: int, start: int, stop: int) -> None:
         call, step = call_at(call_address), step_at(step_address)
         depth, wide = length(call.depth, step.size), length(call.columns, step.size)
@@ -111,13 +124,16 @@ def build(vector: Vector) -> Head:
             bottom, left = min(top + height, stop), step.left
             while left < step.right:
                 right = min(left + call.block_columns, step.right)
-                middle = max(left, min(right, wide))
-                columns_in_lanes(call, step, Area(top, bottom, left, middle), depth)
-                if middle < right:
-                    out = Matrix(step.block + (middle - left) * size, call.out_stride)
-                    rows_in_lanes(call, step, Area(top, bottom, middle, right), depth, out)
-                block = Matrix(step.block, call.out_stride)
-                apply_formula(call, step, block, Area(top, bottom, left, right))
+                if call.fused and bottom - top >= tile_rows:
+                    in_registers(call, step, Area(top, bottom, left, right), depth)
+                else:
+                    middle = max(left, min(right, wide))
+                    columns_in_lanes(call, step, Area(top, bottom, left, middle), depth)
+                    if middle < right:
+                        out = Matrix(step.block + (middle - left) * size, call.out_stride)
+                        rows_in_lanes(call, step, Area(top, bottom, middle, right), depth, out)
+                    block = Matrix(step.block, call.out_stride)
+                    apply_formula(call, step, block, Area(top, bottom, left, right))
                 left = right
             top = bottom
 

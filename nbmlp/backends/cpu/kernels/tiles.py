@@ -1,9 +1,11 @@
 """The innermost loops of the dense product: register tiles, and transposing a panel."""
 
 import functools
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
-from nbmlp.backends.cpu.kernels.arguments import Copy, Tiles
+from nbmlp.backends.cpu.kernels.arguments import Copy, Factor, Matrix, Tiles
 from nbmlp.backends.cpu.kernels.emitting import Emitted, dispatch
 from nbmlp.backends.cpu.kernels.lanes import Lanes, Variable, Vector, loop, select
 from nbmlp.backends.cpu.kernels.upcoming import Upcoming
@@ -39,15 +41,31 @@ def _tiles(vector: Vector, full_height: int, width: int, t: Tiles) -> None:
             done.set(top + height)
 
 
+class Tile:
+    """The sums of `height` rows by `width` vectors, each in a register."""
+
+    def __init__(self, vector: Vector, height: int, width: int, builder: Any) -> None:
+        self._vector, self._rows, self._columns = vector, range(height), range(width)
+        places = itertools.product(self._rows, self._columns)
+        self.sums = {place: Variable(vector.zeros(builder)) for place in places}
+
+    def add_term(self, a: Factor, b: Matrix, k: Lanes) -> None:
+        vector, row = self._vector, b.address + k * b.stride
+        right = [(row + j * vector.bytes).load(vector.type) for j in self._columns]
+        for i in self._rows:
+            left = vector.broadcast(a.address + k * a.term + a.row * i)
+            for j in self._columns:
+                self.sums[i, j].set(left.call("fmuladd", right[j], self.sums[i, j].get()))
+
+
 def _tile(vector: Vector, height: int, width: int, top: Lanes, t: Tiles, fetches: bool) -> None:
     builder, zero, n_bytes = top.builder, top.like(0), width * vector.bytes
     a, corner = t.a.address + top * t.a.row, t.out.address + top * t.out.stride
-    places = [(i, j) for i in range(height) for j in range(width)]
-    sums = {place: Variable(vector.zeros(builder)) for place in places}
+    tile = Tile(vector, height, width, builder)
     with builder.if_then(t.resume.differs(0).value):
         for i, row in enumerate(_walk(corner, t.out.stride, height)):
             for j in range(width):
-                sums[i, j].set((row + j * vector.bytes).load(vector.type))
+                tile.sums[i, j].set((row + j * vector.bytes).load(vector.type))
     with builder.if_then(t.wanted.address.differs(0).value):
         for row in _walk(t.wanted.address + top * t.wanted.stride, t.wanted.stride, height):
             for line in range(0, n_bytes, CACHE_LINE):
@@ -59,18 +77,13 @@ def _tile(vector: Vector, height: int, width: int, top: Lanes, t: Tiles, fetches
     else:
         Upcoming(t.step).fetch(2)
     with loop(zero, t.depth) as k:
-        b = t.b.address + k * t.b.stride
-        right = [(b + j * vector.bytes).load(vector.type) for j in range(width)]
         if fetches:
             (stream + k * pace).prefetch()
             (ahead + k * t.b.stride).prefetch()
-        for i in range(height):
-            left = vector.broadcast(a + k * t.a.term + t.a.row * i)
-            for j in range(width):
-                sums[i, j].set(left.call("fmuladd", right[j], sums[i, j].get()))
+        tile.add_term(t.a._replace(address=a), t.b, k)
     for i, row in enumerate(_walk(corner, t.out.stride, height)):
         for j in range(width):
-            (row + j * vector.bytes).store(sums[i, j].get())
+            (row + j * vector.bytes).store(tile.sums[i, j].get())
 
 
 def _walk(address: Lanes, stride: Lanes, n_rows: int) -> Iterator[Lanes]:
