@@ -14,6 +14,7 @@ from nbmlp.graph.formulas import WRITES, Formula, Instruction
 from nbmlp.graph.nodes import FOLDS, ONE, SCALAR, Graph, Node, Shape, ancestors
 
 _LONGEST_REPEATED = 1000  # operations, with repeats; a beta draw has more
+_PLAIN = frozenset({"input", "size", "constant", "multiply", "chain"})
 Split = tuple[int, str] | None  # a dimension and its axis, or None if one part does it all
 
 
@@ -52,6 +53,7 @@ def plan(
 def _lower(graph: Graph, roots: list[Node], sparse: Collection[str]) -> list[Node]:
     """Drop what only steers derivatives, and let products read a sparse table where it lies."""
     new: dict[Node, Node] = {}
+    plain: set[Node] = set()  # products of weights and settings, which no branch guards
     for node in ancestors(roots):
         args = [new[arg] for arg in node.args]
         if node.op in ("variable", "stop", "with_slope"):
@@ -59,6 +61,10 @@ def _lower(graph: Graph, roots: list[Node], sparse: Collection[str]) -> list[Nod
         elif node.op == "product" and node.detail != "nt" and _is_batch_of(args[0], sparse):
             detail = args[0].detail, node.detail
             new[node] = graph.node("sparse_product", args[1:], node.shape, detail)
+        elif node.op in _PLAIN and plain.issuperset(args):
+            op = "multiply" if node.op == "chain" else node.op
+            new[node] = graph.node(op, args, node.shape, node.detail)
+            plain.add(new[node])
         else:
             new[node] = graph.node(node.op, args, node.shape, node.detail)
     return [new[root] for root in roots]

@@ -12,6 +12,7 @@ The padding beyond a row's last column holds arbitrary numbers. Folds mask it ou
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -50,6 +51,23 @@ _COMBINE: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], float]] = {
 }
 
 
+class _Total:
+    """A fold in progress. It holds its latest term back, so that only the last needs a mask."""
+
+    def __init__(self, op: str, like: Lanes) -> None:
+        self.combine, self._neutral = _COMBINE[op]
+        self._earlier, self._latest = (Variable(like.like(self._neutral)) for _ in range(2))
+
+    def add(self, term: Lanes) -> None:
+        self._earlier.set(self.result())
+        self._latest.set(term)
+
+    def result(self, is_inside: Lanes | None = None) -> Lanes:
+        latest = self._latest.get()
+        masked = latest if is_inside is None else select(is_inside, latest, self._neutral)
+        return self.combine(self._earlier.get(), masked)
+
+
 def build(formula: Formula, vector: Vector) -> Emitted:
     """Make the kernel of a formula's `Application`."""
     return Emitted(Application, lambda given: Emitter(formula, vector, given).emit())
@@ -71,6 +89,8 @@ class Emitter:
             if i.op == "load" or i.op in WRITES
         }
         self.updated = {i.detail for i in self.instructions if i.op == "load" and all(i.varies)}
+        self.head = next((i for i, (op, *_) in enumerate(self.instructions) if op == "head"), -1)
+        self.kept, self.is_kept = self.worth_keeping(), False
         self.uniform: Values = {}
         scalars = [
             i
@@ -88,6 +108,33 @@ class Emitter:
                 self.evaluate(formula.outer_inputs(jobs), values, [base], base)
                 values |= sweep(jobs, values, base)
             self.finish(values, base, self.vector.first(stop - base))
+
+    def worth_keeping(self) -> int | None:
+        """Find a series that later sweeps need instead of the head. It takes the head's place."""
+        formula, sweeps = self.formula, self.formula.sweeps()
+        if self.head < 0 or formula.outer:
+            return None
+        for n, jobs in enumerate(sweeps, 1):
+            later = formula.arguments(itertools.chain(*sweeps[n:]))
+            needed = formula.needed(formula.arguments(jobs), formula.is_inner)
+            series = [i for i in needed if self.instructions[i].op in SERIES]
+            if series := [i for i in series if all(self.instructions[i].varies)]:
+                last = series[-1]
+                rest = formula.needed(later, lambda i: i != last and formula.is_inner(i))  # noqa: B023
+                return last if last in rest and self.head not in rest else None
+        return None
+
+    def unscaled(self, job: int) -> tuple[int, list[Lanes]]:
+        """Give a job's argument. A tally's loses its uniform factors, which can follow the sum."""
+        op, (argument,), _, _ = self.instructions[job]
+        factors = []
+        while op == "tally" and self.instructions[argument].op == "multiply":
+            rest, factor = self.instructions[argument].args
+            if factor not in self.uniform:
+                break
+            argument = rest
+            factors.append(self.uniform[factor])
+        return argument, factors
 
     def address(self, i: int, row: Lanes, column: Lanes) -> Lanes:
         _, _, varies, operand = self.instructions[i]
@@ -143,36 +190,39 @@ class Emitter:
         return address.load(self.vector.type)
 
     def rows_at_once(self, jobs: list[int]) -> int:
-        """Take several rows where one would leave a core waiting: in a series, or a long sum."""
+        """Take several rows where one would leave a core waiting: in a series, or a fold."""
         ops = [self.instructions[i].op for i in self.formula.needed(jobs, self.formula.is_inner)]
         if "scalar" in ops:
             return 1
         if self.formula.outer:
             return 4 if len(ops) <= _SHORT_SWEEP else 1
-        return min(self.vector.count, 2 if self.formula.folds else 4) if SERIES & set(ops) else 1
+        return min(self.vector.count, 4) if self.formula.folds or SERIES & set(ops) else 1
 
-    def new_totals(self, jobs: list[int], n_rows: int) -> dict[int, Variable]:
+    def new_totals(self, jobs: list[int], n_rows: int) -> dict[int, _Total]:
         ops, zeros = {i: self.instructions[i].op for i in jobs}, joined([self.zeros] * n_rows)
-        return {i: Variable(zeros.like(_COMBINE[op][1])) for i, op in ops.items() if op != "store"}
+        return {i: _Total(op, zeros) for i, op in ops.items() if op != "store"}
 
     def visit(
         self,
         jobs: list[int],
         values: Values,
-        totals: dict[int, Variable],
+        totals: dict[int, _Total],
         rows: Rows,
         column: Lanes,
     ) -> None:
         """Do a sweep's jobs for one vector of some rows."""
         values = dict(values)
-        self.evaluate(self.formula.arguments(jobs), values, rows, column)
-        for i, argument in zip(jobs, self.formula.arguments(jobs), strict=True):
+        arguments = [self.unscaled(i)[0] for i in jobs]
+        if self.kept is not None and self.is_kept:
+            values[self.kept] = joined([self.source(self.head, row, column) for row in rows])
+        self.evaluate(arguments, values, rows, column)
+        if self.kept is not None and self.kept in values and not self.is_kept:
+            self.is_kept = True
+            for row, value in zip(rows, values[self.kept].parted(len(rows)), strict=True):
+                self.address(self.head, row, column).store(value)
+        for i, argument in zip(jobs, arguments, strict=True):
             if i in totals:
-                combine, neutral = _COMBINE[self.instructions[i].op]
-                value, is_inside = values[argument], self.vector.first(self.bounds[1][1] - column)
-                if self.formula.outer == 0:
-                    value = select(joined([is_inside] * len(rows)), value, neutral)
-                totals[i].set(combine(totals[i].get(), value))
+                totals[i].add(values[argument])
                 continue
             for row, value in zip(rows, values[argument].parted(len(rows)), strict=True):
                 if self.instructions[i].detail in self.updated:
@@ -191,12 +241,11 @@ class Emitter:
             with loop(top, bottom - (n - 1), n) as row:
                 self.visit(jobs, known, chains, [row + j for j in range(n)], column)
             for i, total in totals.items():
-                combine = _COMBINE[self.instructions[i].op][0]
-                total.set(functools.reduce(combine, chains[i].get().parted(n)))
+                total.add(functools.reduce(total.combine, chains[i].result().parted(n)))
             top = bottom - ((bottom - top) & (n - 1))
         with loop(top, bottom) as row:
             self.visit(jobs, values, totals, [row], column)
-        return {i: total.get() for i, total in totals.items()}
+        return {i: total.result() for i, total in totals.items()}
 
     def sweep_across(self, jobs: list[int], values: Values, top: Lanes) -> Values:
         """Go along each of a vector's worth of rows, and return the folds' results."""
@@ -209,6 +258,7 @@ class Emitter:
         for i, address in spilled.items():
             address.store(values[i])
         partial = {i: self.stack(vector.count) for i in jobs if self.instructions[i].op != "store"}
+        is_inside = joined([vector.first(((right - left - 1) & (vector.count - 1)) + 1)] * n)
 
         with loop(top, bottom, n) as first:
             rows, totals = _rows_from(first, n, bottom), self.new_totals(jobs, n)
@@ -220,7 +270,7 @@ class Emitter:
             with loop(left, right, vector.count) as column:
                 self.visit(jobs, known, totals, rows, column)
             for i, total in totals.items():
-                for row, value in zip(rows, total.get().parted(n), strict=True):
+                for row, value in zip(rows, total.result(is_inside).parted(n), strict=True):
                     (partial[i] + (row - top) * vector.bytes).store(value)
         return {i: self.fold_lanes(self.instructions[i].op, at) for i, at in partial.items()}
 
@@ -242,7 +292,10 @@ class Emitter:
         for i in self.formula.writes():
             op, args, _, operand = self.instructions[i]
             if op == "tally":
-                value = values[args[0] if i in outer else i].convert("fpext", ir.DoubleType())
+                value = values[args[0] if i in outer else i]
+                for factor in [] if i in outer else self.unscaled(i)[1][::-1]:
+                    value *= factor
+                value = value.convert("fpext", ir.DoubleType())
                 (address, stride), first = (
                     self.operands[operand],
                     self.bounds[1 - self.formula.outer][0],

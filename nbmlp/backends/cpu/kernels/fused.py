@@ -14,7 +14,6 @@ def build(formula: Formula, vector: Vector) -> Emitted:
     """Make the kernel of a `Fusion`, which goes along one strip of rows after another."""
     heights = vector.target.instruction_set.tile_heights
     height, lanes, size = heights[-1], vector.count, vector.dtype.itemsize
-    head = [instruction.op for instruction in formula.instructions].index("head")
 
     def fuse(given: Fusion) -> None:
         emitter, area = Emitter(formula, vector, given.application), given.application.area
@@ -34,7 +33,7 @@ def build(formula: Formula, vector: Vector) -> Emitted:
             with loop(top.like(0), given.depth) as k:
                 tile.add_term(a, b, k)
             for (i, j), total in tile.sums.items():
-                values = emitter.uniform | {head: total.get()}
+                values = emitter.uniform | {emitter.head: total.get()}
                 emitter.visit(formula.writes(), values, {}, [top + i], left + j * lanes)
 
         with loop(area.top, area.bottom, height) as row:
