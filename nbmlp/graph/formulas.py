@@ -1,11 +1,15 @@
 """A formula: the elementwise work of one call, as plain data that holds no name or size."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 
 from nbmlp.graph.nodes import FOLDS
 
 WRITES = frozenset({"store", "tally"})
+_LONGEST_SIMPLE = 12  # instructions
+_SIMPLE = {"head", "load", "store", "constant", "add", "subtract", "multiply", "chain", "absolute"}
+_SIMPLE |= {"maximum", "minimum", "greater", "greater_equal", "where"}
 
 
 class Instruction(NamedTuple):
@@ -50,6 +54,36 @@ class Formula(NamedTuple):
     def is_elementwise(self) -> bool:
         """Whether any block will do, because each element of each result is computed alone."""
         return not self.folds and all(all(self.instructions[i].varies) for i in self.writes())
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it takes a few cheap steps on each element, and may be applied twice."""
+        steps = self.instructions
+        loaded, stored = ({i.detail for i in steps if i.op == op} for op in ("load", "store"))
+        is_cheap = len(steps) <= _LONGEST_SIMPLE and all(i.op in _SIMPLE for i in steps)
+        has_column = any(i.varies == (True, False) for i in steps)
+        is_by_rows = self.head is not None and not self.outer and not has_column
+        return is_cheap and is_by_rows and self.is_elementwise and not loaded & stored
+
+    @property
+    def head(self) -> int | None:
+        """The position of the product's result."""
+        return next((i for i, (op, *_) in enumerate(self.instructions) if op == "head"), None)
+
+    def worth_keeping(self, costly: Collection[str]) -> int | None:
+        """Find a `costly` value that the later passes need instead of the head."""
+        sweeps = self.sweeps()
+        for n, jobs in enumerate(sweeps if self.head is not None else [], 1):
+            steps = {
+                i: self.instructions[i] for i in self.needed(self.arguments(jobs), self.is_inner)
+            }
+            if found := [i for i, step in steps.items() if step.op in costly and all(step.varies)]:
+                return found[-1] if self._replaces_head(found[-1], chain(*sweeps[n:])) else None
+        return None
+
+    def _replaces_head(self, value: int, jobs: Iterable[int]) -> bool:
+        needed = self.needed(self.arguments(jobs), lambda i: i != value and self.is_inner(i))
+        return value in needed and self.head not in needed
 
     def stages(self) -> list[int]:
         """Count, for each instruction, the passes along the inner axis that must precede it."""

@@ -53,7 +53,7 @@ def plan(
 def _lower(graph: Graph, roots: list[Node], sparse: Collection[str]) -> list[Node]:
     """Drop what only steers derivatives, and let products read a sparse table where it lies."""
     new: dict[Node, Node] = {}
-    plain: set[Node] = set()  # products of weights and settings, which no branch guards
+    plain: set[Node] = set()  # products of weights and settings, where 0 never meets infinity
     for node in ancestors(roots):
         args = [new[arg] for arg in node.args]
         if node.op in ("variable", "stop", "with_slope"):
@@ -62,7 +62,8 @@ def _lower(graph: Graph, roots: list[Node], sparse: Collection[str]) -> list[Nod
             detail = args[0].detail, node.detail
             new[node] = graph.node("sparse_product", args[1:], node.shape, detail)
         elif node.op in _PLAIN and plain.issuperset(args):
-            op = "multiply" if node.op == "chain" else node.op
+            is_scaling = node.op == "chain" and args[1].shape == SCALAR  # by a penalty's strength
+            op = "multiply" if is_scaling else node.op
             new[node] = graph.node(op, args, node.shape, node.detail)
             plain.add(new[node])
         else:

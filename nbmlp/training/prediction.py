@@ -119,7 +119,10 @@ def predict(
     result = np.empty((n_rows, output.width), dtype)
     with _open(output, network["widths"], dtype, n_rows, placement) as forward:
         at_once = max(forward.workspace.block_rows, _AT_ONCE // X.shape[1])
-        at_once = n_rows if is_sparse or isinstance(X, DeviceArray) or rows is not None else at_once
+        if is_sparse or isinstance(X, DeviceArray) or rows is not None:
+            at_once = n_rows
+        elif placement.gpu is None and _is_table(X, dtype):
+            at_once = max(at_once, _AT_ONCE // 8)
         forward.workspace.write(network["values"] | parameters)
         for start in range(0, n_rows, at_once):
             block = as_table(X if at_once >= n_rows else X[start : start + at_once], dtype)
@@ -134,6 +137,13 @@ def predict(
                 _check_input(block, dtype, placement, reader)
     _check_result(result, network, name)
     return result
+
+
+def _is_table(X: Any, dtype: Any) -> bool:
+    """Tell whether kernels can read `X` where it lies, so that only row numbers take memory."""
+    return (
+        isinstance(X, np.ndarray) and X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned
+    )
 
 
 def _check_input(X: Any, dtype: Any, placement: Placement, reader: str | None) -> None:

@@ -10,7 +10,6 @@ from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
 from nbmlp.backends.cpu.target import CACHE_LINE, host
 from nbmlp.graph.calls import PRODUCTS, Buffer, Call, Plan
-from nbmlp.graph.formulas import Formula
 from nbmlp.graph.nodes import BATCH, ONE
 
 _BLOCK_ROWS = 288  # whole tiles of every height
@@ -23,9 +22,6 @@ _PRODUCT_KERNELS = "product", "multiply", "transpose", "skipping_product", "skip
 _FEWEST_TERMS, _FEWEST_VECTORS, _FEWEST_ROWS = 24, 4, 8  # of a product that may skip zeros
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
 _FUSED_BYTES = 28 * 2**10  # of a right factor's block, which must stay in the first-level cache
-_LONGEST_FUSED = 12  # instructions
-_CHEAP = {"head", "load", "store", "constant", "add", "subtract", "multiply", "chain", "absolute"}
-_CHEAP |= {"maximum", "minimum", "greater", "greater_equal", "where"}
 
 
 class Place(NamedTuple):
@@ -114,10 +110,10 @@ def describe_call(
             # All are loaded for any shape, so that no other width ever compiles anything.
             kernels = {name: kernel_address(name, dtype) for name in _PRODUCT_KERNELS}
             fields |= kernels | {"dense": kernels["product"]}
-            if call.formula and _is_simple(call.formula):
+            if call.formula and call.formula.is_simple:
                 fused = kernel_address(records.Fused(call.formula), dtype)
-                b_bytes = sizes[call.head.depth_axis] * fields["out_stride"]
-                fields["fused"] = fused if b_bytes <= _FUSED_BYTES else 0
+                depth = round_up(sizes[call.head.depth_axis], _MOST_LANES)  # as it is transposed
+                fields["fused"] = fused if depth * fields["out_stride"] <= _FUSED_BYTES else 0
             if skipping := _skipping(call, sizes, dtype):
                 fields, op = fields | skipping, "skipping_product"
             fields["stands_alone"] = call in plan.free_products
@@ -137,15 +133,6 @@ def describe_call(
             fields["variant"] = int(detail)
     fields["head"] = kernel_address(op, dtype)
     return fields
-
-
-def _is_simple(formula: Formula) -> bool:
-    """Tell whether a formula fits in a tile's spare registers, and may be applied twice."""
-    steps = formula.instructions
-    loaded, stored = ({i.detail for i in steps if i.op == op} for op in ("load", "store"))
-    is_cheap = len(steps) <= _LONGEST_FUSED and all(i.op in _CHEAP for i in steps)
-    is_by_vectors = formula.is_elementwise and all(i.varies != (True, False) for i in steps)
-    return is_cheap and is_by_vectors and not formula.outer and not loaded & stored
 
 
 def _block_columns(columns: int, itemsize: int) -> int:
@@ -206,7 +193,10 @@ def _tiling(call: Call, sizes: Mapping[str, int], itemsize: int) -> dict[str, in
 
 def private_memory(calls: NDArray[np.void], batch_size: int) -> tuple[dict[str, int], int]:
     """Lay out one part's memory: the offsets of the STEP's rooms, and the size of it all."""
-    isa, skipping = host().instruction_set, calls[calls["skip"] != 0]
+    isa, skipping = (
+        host().instruction_set,
+        calls[(calls["dense"] != 0) & (calls["dense"] != calls["head"])],
+    )
     depths = np.where(skipping["depth"] == records.THIS_BATCH, batch_size, skipping["depth"])
     marked = np.maximum(skipping["block_rows"], skipping["swapped_columns"]) + _MOST_LANES
     sideways = int(calls["swapped_columns"].max()) + _MOST_LANES

@@ -85,7 +85,7 @@ def test_any_failure_to_import_the_compiler_is_reported(build, compiler, monkeyp
 
 
 def looks_up(x):
-    return sys.modules[x]
+    return vars(x)
 
 
 def doubles(x):

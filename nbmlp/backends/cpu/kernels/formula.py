@@ -3,7 +3,8 @@
 It takes a vector's worth of the outer axis at a time. Values that vary only along that axis, such
 as each row's log-sum-exp, are computed for all those rows at once. Values that vary along the
 inner axis are computed in sweeps, one for each stage of folds, and are recomputed in each sweep
-that needs them. Only the last sweep stores, so a formula may overwrite what it reads.
+that needs them, but for one costly value, such as a softmax's powers. Only the last sweep stores
+results, so a formula may overwrite what it reads.
 
 Some sweeps take a few rows at once, joined into one long vector. LLVM splits that into independent
 instructions, which fill the gaps in a chain such as a polynomial's.
@@ -12,7 +13,6 @@ The padding beyond a row's last column holds arbitrary numbers. Folds mask it ou
 """
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -89,8 +89,9 @@ class Emitter:
             if i.op == "load" or i.op in WRITES
         }
         self.updated = {i.detail for i in self.instructions if i.op == "load" and all(i.varies)}
-        self.head = next((i for i, (op, *_) in enumerate(self.instructions) if op == "head"), -1)
-        self.kept, self.is_kept = self.worth_keeping(), False
+        self.head = formula.head
+        self.kept = None if formula.outer else formula.worth_keeping(SERIES)
+        self.is_kept = False
         self.uniform: Values = {}
         scalars = [
             i
@@ -108,21 +109,6 @@ class Emitter:
                 self.evaluate(formula.outer_inputs(jobs), values, [base], base)
                 values |= sweep(jobs, values, base)
             self.finish(values, base, self.vector.first(stop - base))
-
-    def worth_keeping(self) -> int | None:
-        """Find a series that later sweeps need instead of the head. It takes the head's place."""
-        formula, sweeps = self.formula, self.formula.sweeps()
-        if self.head < 0 or formula.outer:
-            return None
-        for n, jobs in enumerate(sweeps, 1):
-            later = formula.arguments(itertools.chain(*sweeps[n:]))
-            needed = formula.needed(formula.arguments(jobs), formula.is_inner)
-            series = [i for i in needed if self.instructions[i].op in SERIES]
-            if series := [i for i in series if all(self.instructions[i].varies)]:
-                last = series[-1]
-                rest = formula.needed(later, lambda i: i != last and formula.is_inner(i))  # noqa: B023
-                return last if last in rest and self.head not in rest else None
-        return None
 
     def unscaled(self, job: int) -> tuple[int, list[Lanes]]:
         """Give a job's argument. A tally's loses its uniform factors, which can follow the sum."""
@@ -161,6 +147,20 @@ class Emitter:
                 values[i] = joined([self.zeros] * len(rows)).like(float(detail))
             else:
                 values[i] = FUNCTIONS[op](*(values[arg] for arg in args))
+
+    def evaluate_keeping(self, roots: list[int], values: Values, rows: Rows, column: Lanes) -> None:
+        """Evaluate. The first sweep to compute the `kept` value leaves it in the head's place."""
+        if self.kept is None or self.head is None:
+            self.evaluate(roots, values, rows, column)
+            return
+        places = [self.address(self.head, row, column) for row in rows]
+        if self.is_kept:
+            values[self.kept] = joined([place.load(self.vector.type) for place in places])
+        self.evaluate(roots, values, rows, column)
+        if self.kept in values and not self.is_kept:
+            self.is_kept = True
+            for place, value in zip(places, values[self.kept].parted(len(rows)), strict=True):
+                place.store(value)
 
     def is_across(self, i: int) -> bool:
         """Tell whether a value's lanes differ: by column, or by row if the rows are outer."""
@@ -213,13 +213,7 @@ class Emitter:
         """Do a sweep's jobs for one vector of some rows."""
         values = dict(values)
         arguments = [self.unscaled(i)[0] for i in jobs]
-        if self.kept is not None and self.is_kept:
-            values[self.kept] = joined([self.source(self.head, row, column) for row in rows])
-        self.evaluate(arguments, values, rows, column)
-        if self.kept is not None and self.kept in values and not self.is_kept:
-            self.is_kept = True
-            for row, value in zip(rows, values[self.kept].parted(len(rows)), strict=True):
-                self.address(self.head, row, column).store(value)
+        self.evaluate_keeping(arguments, values, rows, column)
         for i, argument in zip(jobs, arguments, strict=True):
             if i in totals:
                 totals[i].add(values[argument])

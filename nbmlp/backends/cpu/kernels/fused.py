@@ -14,6 +14,8 @@ def build(formula: Formula, vector: Vector) -> Emitted:
     """Make the kernel of a `Fusion`, which goes along one strip of rows after another."""
     heights = vector.target.instruction_set.tile_heights
     height, lanes, size = heights[-1], vector.count, vector.dtype.itemsize
+    head = formula.head
+    assert head is not None
 
     def fuse(given: Fusion) -> None:
         emitter, area = Emitter(formula, vector, given.application), given.application.area
@@ -28,12 +30,14 @@ def build(formula: Formula, vector: Vector) -> Emitted:
                 corner = given.wanted.address + (left - area.left) * size
                 for i in range(height):
                     for line in range(0, width * vector.bytes, CACHE_LINE):
-                        (corner + (below + i) * given.wanted.stride + line).prefetch(True)
+                        (corner + (below + i) * given.wanted.stride + line).prefetch(
+                            for_writing=True
+                        )
             tile = Tile(vector, height, width, top.builder)
             with loop(top.like(0), given.depth) as k:
                 tile.add_term(a, b, k)
             for (i, j), total in tile.sums.items():
-                values = emitter.uniform | {emitter.head: total.get()}
+                values = emitter.uniform | {head: total.get()}
                 emitter.visit(formula.writes(), values, {}, [top + i], left + j * lanes)
 
         with loop(area.top, area.bottom, height) as row:

@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from nbmlp.backends.cpu.kernels.arguments import Application, Area, Copy, Factor, Fusion, Matrix, Tiles
+from nbmlp.backends.cpu.kernels.arguments import (
+    Application,
+    Area,
+    Copy,
+    Factor,
+    Fusion,
+    Matrix,
+    Tiles,
+)
 from nbmlp.backends.cpu.kernels.blocks import (
     NN,
     NT,
@@ -28,8 +36,8 @@ def build(vector: Vector) -> Head:
     """``formula(a @ b)``, ``formula(a @ b.T)`` or ``formula(a.T @ b)``, for one part's share.
 
     That is the rows ``start:stop``, and the STEP's columns. Both operands are row-major, with rows
-    padded to whole vectors. The product is written to the part's `block`, and only the formula
-    writes anything else.
+    padded to whole vectors. The product goes no further than the part's `block`, and only the
+    formula writes anything else.
 
     The inner kernels are called by address, or Numba would compile them again at each use.
     """
@@ -104,6 +112,17 @@ def build(vector: Vector) -> Head:
             top += panel
 
     @inlined
+    def through_block(call: Any, step: Any, area: Area, depth: int, wide: int) -> None:
+        """Multiply, and then apply the formula. The columns from `wide` on are taken sideways."""
+        top, bottom, left, right = area
+        middle = max(left, min(right, wide))
+        columns_in_lanes(call, step, Area(top, bottom, left, middle), depth)
+        if middle < right:
+            out = Matrix(step.block + (middle - left) * size, call.out_stride)
+            rows_in_lanes(call, step, Area(top, bottom, middle, right), depth, out)
+        apply_formula(call, step, Matrix(step.block, call.out_stride), area)
+
+    @inlined
     def in_registers(call: Any, step: Any, area: Area, depth: int) -> None:
         """Multiply and apply the formula at once."""
         b = Matrix(call.b + area.left * size, call.b_stride)
@@ -127,13 +146,7 @@ def build(vector: Vector) -> Head:
                 if call.fused and bottom - top >= tile_rows:
                     in_registers(call, step, Area(top, bottom, left, right), depth)
                 else:
-                    middle = max(left, min(right, wide))
-                    columns_in_lanes(call, step, Area(top, bottom, left, middle), depth)
-                    if middle < right:
-                        out = Matrix(step.block + (middle - left) * size, call.out_stride)
-                        rows_in_lanes(call, step, Area(top, bottom, middle, right), depth, out)
-                    block = Matrix(step.block, call.out_stride)
-                    apply_formula(call, step, block, Area(top, bottom, left, right))
+                    through_block(call, step, Area(top, bottom, left, right), depth, wide)
                 left = right
             top = bottom
 
