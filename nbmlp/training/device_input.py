@@ -1,6 +1,7 @@
 """Input that is already on a GPU: anything with ``__cuda_array_interface__``."""
 
 import contextlib
+import dataclasses
 import functools
 from typing import Any
 
@@ -56,4 +57,4 @@ def checked(X: DeviceArray, dtype: Any, placement: Placement) -> DeviceArray:
         routine.run(np.arange(n_rows))
         if routine.take_tally():
             raise ValueError(f"Input X contains NaN, infinity or a value too large for {X.dtype}.")
-    return X
+    return dataclasses.replace(X, is_ready=True)

@@ -21,6 +21,8 @@ class DeviceArray:
         The type of its elements.
     dtype : dtype
         The type that kernels convert those to as they read them.
+    is_ready : bool
+        Whether this call has already waited for its owner to write it.
     """
 
     owner: Any
@@ -30,6 +32,7 @@ class DeviceArray:
     stream: int | None
     stored: np.dtype[Any]
     dtype: np.dtype[Any]
+    is_ready: bool = False
 
     @classmethod
     def of(cls, array: Any) -> "DeviceArray":

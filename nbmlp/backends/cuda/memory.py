@@ -106,13 +106,17 @@ class Inputs:
         self.forget()
         write(self._stream, {self.matrices[k]: values[k] for k in values if k in self.matrices})
 
+    def request(self, *names: str) -> None:
+        """Queue the fetching of those that are `updated`, and of any others that are named."""
+        copies, views = _stage((self.matrices[k] for k in {*names, *self.updated}), np.empty)
+        for address, copy in copies.items():
+            self._stream.download(copy, address)
+        self._fetched = views
+
     def read(self, name: str) -> NDArray[Any]:
         if self.matrices[name] not in self._fetched:
-            copies, views = _stage((self.matrices[k] for k in {name, *self.updated}), np.empty)
-            for address, copy in copies.items():
-                self._stream.download(copy, address)
-            self._stream.wait()
-            self._fetched = views
+            self.request(name)
+        self._stream.wait()
         return self._fetched[self.matrices[name]].copy()
 
 
@@ -137,7 +141,8 @@ class Table:
         if table is self._sent:
             return
         if isinstance(table, DeviceArray):
-            self._pool.device.adopt(table.address, table.stream)
+            if not table.is_ready:
+                self._pool.device.adopt(table.address, table.stream)
             self._describe(table.address, *table.strides, table.stored.itemsize)
         elif sparse.issparse(table):
             data = self._copy(records.DATA, table.data)

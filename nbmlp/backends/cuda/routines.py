@@ -43,6 +43,7 @@ class Context(Protocol):
     inputs: memory.Inputs
     tables: dict[str, Any]
     convoy: Convoy | None
+    is_repeated: bool
     cleanup: contextlib.ExitStack
 
     def table(self, name: str) -> memory.Table: ...
@@ -185,12 +186,12 @@ class _Routine(abc.ABC):
     ) -> None:
         context, rows = self._context, np.ascontiguousarray(rows, np.int64)
         check_rows(self._plan, context.tables, self._program.sizes, rows)
-        context.inputs.forget()
         for name, op, _ in self._plan.tables:
             table = context.table(name)
             (table.expect if op == "emit" else table.send)(context.tables[name])
         at_once = self._most_steps * self._batch_size
         for start in range(0, len(rows), at_once):
+            context.inputs.forget()
             self._is_status_current = False
             steps = self._steps(rows[start : start + at_once], start, per_step or {})
             self._take(*steps, None if start else meanwhile)
@@ -246,6 +247,8 @@ class _LoneRoutine(_Routine):
                 meanwhile = None
             if not len(batch_sizes):
                 self._fetch_status(self._stream)
+                if self._context.is_repeated:  # the weights are wanted next, and share this wait
+                    self._context.inputs.request()
             self._stream.wait()
             # Counted as a whole step, a short batch would make the next launch far too long.
             self._throttle.record(int(now.sum()) / self._batch_size, time.perf_counter() - started)

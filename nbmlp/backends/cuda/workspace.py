@@ -56,7 +56,8 @@ class CUDAWorkspace:
             )
         self.device, self.dtype, self.sizes = device, np.dtype(dtype), sizes
         self.precision = self.dtype.name if precision == "full" else precision
-        self.pool = Pool(device) if keeper is None else Pool.take(device)
+        self.is_repeated = keeper is not None
+        self.pool = Pool.take(device) if self.is_repeated else Pool(device)
         self.inputs = Inputs(self.pool.stream)
         self.tables: dict[str, Any] = {}
         self._on_device: dict[str, Table] = {}

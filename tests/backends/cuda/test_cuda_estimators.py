@@ -1,6 +1,5 @@
 """The estimators with ``device="cuda"``, on the simulator and on a real GPU."""
 
-import contextlib
 import functools
 import pickle
 import types
@@ -90,21 +89,6 @@ def test_lower_precisions_stay_close(gpu, problem, precision):
     on_gpu, on_cpu = assert_follows_the_cpu(model, X, y, 1e-2)
     on_gpu.set_params(device="cpu")
     np.testing.assert_allclose(on_gpu.predict_proba(X), on_cpu.predict_proba(X), atol=0.05)
-
-
-@pytest.fixture
-def to_gpu(gpu):
-    """Give a function that copies an array, in its own layout, as another library would."""
-    with contextlib.closing(gpu.open_stream()) as stream:
-
-        def to_gpu(array):
-            whole = array if array.base is None else array.base
-            stream.upload(address := stream.allocate(whole.nbytes), whole.ravel("K"))
-            address += array.ctypes.data - whole.ctypes.data
-            interface = array.__array_interface__ | {"data": (address, False), "version": 3}
-            return types.SimpleNamespace(__cuda_array_interface__=interface)
-
-        yield to_gpu
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What repeated calls cost on a GPU, and what they leave there."""
 
 import collections
+import functools
 import gc
 import pickle
 
@@ -25,9 +26,15 @@ def started(width=4, device="cuda", **params):
 
 
 @pytest.fixture
-def counts(gpu, monkeypatch):
+def waits():
+    """The synchronisations, which `counts` lists here."""
+    return []
+
+
+@pytest.fixture
+def counts(gpu, waits, monkeypatch):
     """Count the calls of each method of the streams that are opened from now on."""
-    counts, open_plain = collections.Counter(), gpu.open_stream
+    counts, open_plain, seen = collections.Counter(), gpu.open_stream, 0
 
     def counted(name, method):
         return lambda *arguments: (counts.update([name]), method(*arguments))[1]
@@ -36,8 +43,21 @@ def counts(gpu, monkeypatch):
         stream = open_plain()
         for name in "allocate", "free", "capture", "download", "close":
             setattr(stream, name, counted(name, getattr(stream, name)))
+        stream.wait = functools.partial(wait, stream, stream.wait)
         return stream
 
+    def wait(stream, plain):
+        nonlocal seen
+        if not stream.is_idle or counts["download"] != seen:  # the simulator is always idle
+            waits.append("stream")
+        seen = counts["download"]
+        plain()
+
+    def adopt(*arguments, plain=gpu.adopt):
+        waits.append("array")
+        plain(*arguments)
+
+    monkeypatch.setattr(gpu, "adopt", adopt)
     gc.collect()  # so that no earlier test's model lends its stream
     monkeypatch.setattr(gpu, "open_stream", counted("open", open_stream))
     return counts
@@ -52,6 +72,17 @@ def test_a_repeated_call_allocates_nothing_and_downloads_twice(counts, form):
             counts.clear()
             assert_allclose(call(model), call(on_cpu), atol=1e-12)
             assert round_ == 0 or counts == {"download": 2}
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "device"])
+def test_a_repeated_call_synchronises_at_most_three_times(counts, waits, to_gpu, form):
+    rows = {"dense": np.asarray, "sparse": sparse.csr_array, "device": to_gpu}[form](X.repeat(3, 0))
+    model = started(batch_size=1)
+    for call in model.predict, functools.partial(model.partial_fit, y=Y.repeat(3)):
+        for _ in range(2):
+            waits.clear()
+            call(rows)
+        assert 1 <= len(waits) <= 3
 
 
 def test_kept_memory_carries_nothing_from_one_model_to_another(gpu):
