@@ -1,6 +1,5 @@
 """All use of scikit-learn's private or experimental parts: one place for an upgrade to look."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,8 +31,7 @@ else:
         """Adds nothing: `set_callbacks` came with scikit-learn 1.9."""
 
     def with_callbacks(method: Any) -> Any:
-        """Add a frame, as scikit-learn's decorator does, so that warnings point at the caller."""
-        return functools.wraps(method)(lambda *args, **kwargs: method(*args, **kwargs))
+        return method
 
 
 __all__ = [

@@ -21,6 +21,8 @@ from sklearn.exceptions import ConvergenceWarning
 from nbmlp import DeviceError, Loss, MLPClassifier, MLPRegressor, registry
 from nbmlp.backends.cache import cache_directory, cache_files
 from nbmlp.estimators.base import BaseMLP
+from nbmlp.estimators.model import kept_model
+from nbmlp.estimators.predicting import predict
 
 _DTYPES = "float32", "float64"
 _N_ROWS = 120  # enough for early stopping to hold out some of each class
@@ -128,7 +130,9 @@ def _predict(model: Any, X: Any) -> None:
     for method in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
         if hasattr(model, method):
             getattr(model, method)(X)
-    model._run(X, "raw")  # for a regressor's distribution, and `inspection.logits`
+    predict(model, X, "raw")  # for a regressor's distribution, and `inspection.logits`
+    if sparse.issparse(X):  # a few sparse rows are made dense, and these are too many
+        model.predict(X[np.zeros(2048, int)])
 
 
 class _Finder(pickle.Pickler):
@@ -157,6 +161,6 @@ def _warm_saved(arguments: argparse.Namespace) -> None:
     if not finder.models:
         raise ValueError(f"{arguments.model} holds no fitted nbmlp estimator.")
     for model in finder.models:
-        is_sparse = arguments.sparse or model._state["traced_from"]["is_sparse"]
+        is_sparse = arguments.sparse or kept_model(model).source["is_sparse"]
         for X in _tables(arguments, np.zeros((2, model.n_features_in_)), is_sparse):
             _predict(model, X)

@@ -23,14 +23,11 @@ class Crew:
     ----------
     tables : list
         The data that several fits read, of which a GPU needs only one copy.
-    is_stopping : bool
-        Once this is set, each fit sees a KeyboardInterrupt, as the main thread would.
     """
 
     def __init__(self, n_fits: int, n_threads: int, n_cores: int) -> None:
         self.n_unfinished, self.n_threads, self.n_cores = n_fits, n_threads, n_cores
         self.tables: list[Any] = []
-        self.is_stopping = False
         self._lock, self._cleanup = threading.Lock(), contextlib.ExitStack()
         self._shared: dict[object, Any] = {}
 
@@ -58,7 +55,7 @@ CREW: ContextVar[Crew | None] = ContextVar("crew", default=None)
 
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
-    """Leave the crew, for work that must neither wait for the other fits nor stop with them."""
+    """Leave the crew, for work that must not wait for the other fits."""
     token = CREW.set(None)
     try:
         yield

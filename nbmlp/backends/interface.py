@@ -1,6 +1,7 @@
 """What the trainer needs from a back end."""
 
 from collections.abc import Callable, Collection, Mapping
+from threading import Event
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +24,15 @@ class DeviceMemoryError(DeviceError, MemoryError):
         )
 
 
+class Stopped(KeyboardInterrupt):
+    """Another thread has set a run's `stop`. For a thread that gets no signal, this is Ctrl-C."""
+
+
+def check_stop(stop: Event | None) -> None:
+    if stop and stop.is_set():
+        raise Stopped
+
+
 class Routine(Protocol):
     """A plan that is compiled and has its memory."""
 
@@ -35,11 +45,13 @@ class Routine(Protocol):
         rows: NDArray[np.int64],
         per_step: Mapping[str, ArrayLike] | None = None,
         meanwhile: Callable[[], None] | None = None,
+        stop: Event | None = None,
     ) -> None:
         """Take a step for each batch of consecutive `rows`. The last batch may be short.
 
         `meanwhile` is host work that can overlap the steps. If there is time or a thread to spare,
-        it is called, at some moment before the workspace has closed.
+        it is called, at some moment before the workspace has closed. Soon after `stop` is set, the
+        run raises `Stopped` between two steps.
         """
 
     def take_tally(self) -> float:

@@ -1,7 +1,5 @@
 """Choosing how many threads to use, and how many steps to run before returning to Python."""
 
-from nbmlp.backends.crew import CREW
-
 _LONGEST_RUN = 0.05  # seconds; Ctrl-C is seen only between runs
 _TRIAL = 0.002  # seconds for which another thread count is tried
 _TRIAL_SHARE = 0.01  # the share of all time that trials may waste
@@ -35,8 +33,6 @@ class Pace:
 
     def choose(self) -> tuple[int, int]:
         """Return the number of threads for the next run, and its largest number of steps."""
-        if (crew := CREW.get()) and crew.is_stopping:
-            raise KeyboardInterrupt
         self._trial, duration = None, _LONGEST_RUN
         if len(self._counts) > 1:
             # Before any trial, expect one on fewer threads to waste a step.

@@ -15,7 +15,7 @@ from scipy import sparse
 from nbmlp.dask import indexes
 from nbmlp.dask.indexes import Outline
 from nbmlp.dask.partitions import Partition, as_array, blocks, has_index, is_frame, lengths
-from nbmlp.estimators.base import Given
+from nbmlp.estimators.inputs import Given
 
 
 def settle(X: Any, y: Any, sample_weight: Any) -> Given:

@@ -1,21 +1,16 @@
-"""What the Dask estimators share: the parts of a local estimator that touch its data."""
+"""What the Dask estimators share: the methods of a local estimator that touch its data."""
 
-import abc
-import contextlib
 import copy
+import functools
 import inspect
 from typing import Any, ClassVar, Self
 
 import dask
-import numpy as np
-from numpy.typing import NDArray
 
 from nbmlp.dask import alignment, lazy
-from nbmlp.dask.cluster import Cluster, connect
-from nbmlp.dask.preparation import Preparation
-from nbmlp.dask.upkeep import upkeep
-from nbmlp.estimators.base import BaseMLP, Given
-from nbmlp.training.trainer import Trainer
+from nbmlp.dask.fitting import ClusterFit
+from nbmlp.estimators import fitting
+from nbmlp.estimators.base import BaseMLP
 
 
 def init_with_replicas(local: Any) -> Any:
@@ -32,15 +27,27 @@ def init_with_replicas(local: Any) -> Any:
     return __init__
 
 
-class BaseDaskMLP(BaseMLP, abc.ABC):
+class BaseDaskMLP(BaseMLP):
     """Trains on a cluster, and predicts lazily from Dask collections."""
 
     _local: ClassVar[type[BaseMLP]]
     n_replicas: int | None
 
-    @abc.abstractmethod
-    def _digest(self, y: Any, weights: NDArray[np.float64]) -> tuple[Any, NDArray[np.float64]]:
-        """Make a few weighted targets that stand for those of a partition."""
+    @functools.wraps(BaseMLP.fit)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        callback: Any = None,
+    ) -> Self:
+        held_out = X_val, y_val, sample_weight_val
+        fitting.fit(self, (X, y, sample_weight), held_out, callback, ClusterFit)
+        return self
 
     @property
     def partial_fit(self) -> Any:
@@ -74,37 +81,3 @@ class BaseDaskMLP(BaseMLP, abc.ABC):
             y, sample_weight = (dask.compute(v, traverse=False)[0] for v in (y, sample_weight))
             return float(super().score(X, y, sample_weight))
         return lazy.score(self, X, y, sample_weight)
-
-    def _for_tasks(self) -> Self:
-        """Make a shallow copy without callbacks, or what only further training needs."""
-        model = self._view()
-        model.__dict__ = {k: v for k, v in vars(model).items() if not k.startswith("_skl_")}
-        if "_state" in vars(model):
-            model._state = {**model._state, "progress": model._state["progress"].copy()}
-            model._forget_optimizer()
-        return model
-
-    def _prepare(
-        self,
-        given: Given,
-        held_out: Given | None,
-        inherited: dict[str, Any],
-        incremental: bool,
-        target_options: dict[str, Any],
-    ) -> Trainer:
-        preparation = Preparation(self, inherited)
-        with contextlib.ExitStack() as cleanup:
-            cluster = Cluster(cleanup.enter_context(connect()), self.n_replicas)
-            cleanup.callback(cluster.release)
-            cleanup.enter_context(upkeep(cluster.client))
-            trainer = preparation.make_trainer(cluster, given, held_out)
-            trainer.cleanup.enter_context(cleanup.pop_all())
-            return trainer
-
-    def _run(self, X: Any, *outputs: str) -> list[NDArray[Any]]:
-        if dask.is_dask_collection(X):
-            raise TypeError(
-                "This method would bring all of X to the client. Map it over the partitions with "
-                "the model from to_local(), or pass X.compute()."
-            )
-        return super()._run(X, *outputs)

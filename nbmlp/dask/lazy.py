@@ -16,6 +16,9 @@ from nbmlp.dask import alignment, partitions
 from nbmlp.dask.cluster import Parcel
 from nbmlp.dask.columns import Predictions, Recipe
 from nbmlp.dask.partitions import Partition
+from nbmlp.dask.reading import for_tasks
+from nbmlp.estimators.model import copy_with, without_optimizer
+from nbmlp.estimators.targets import as_columns
 from nbmlp.training.residuals import Residuals, pooled
 
 
@@ -23,13 +26,15 @@ def _shipped(estimator: Any, X: Any) -> Any:
     """Check the columns of a collection at once, and make the model a task's argument."""
     check_is_fitted(estimator)
     validate_data(estimator, partitions.header(X), reset=False, skip_check_array=True)
-    return dask.delayed(Parcel(estimator._for_tasks()), name=f"model-{uuid.uuid4()}")
+    return dask.delayed(
+        Parcel(for_tasks(without_optimizer(estimator))), name=f"model-{uuid.uuid4()}"
+    )
 
 
 def predict(estimator: Any, method: str, X: Any, **options: Any) -> Any:
     """Apply a method to each partition. A method that returns two arrays gives two."""
     X = partitions.as_collection(X)
-    model, unnamed = _shipped(estimator, X), estimator._view(device="cpu", precision="full")
+    model, unnamed = _shipped(estimator, X), copy_with(estimator, device="cpu", precision="full")
     vars(unnamed).pop("feature_names_in_", None)
     examples = getattr(unnamed, method)(np.zeros((1, X.shape[1]), _float_type(X)), **options)
     is_pair = isinstance(examples, tuple)
@@ -83,5 +88,5 @@ def _score(parcel: Parcel[Any], partition: Partition) -> tuple[Any, float] | Non
     with partition.blamed():
         prediction = (model := parcel.open()).predict(X)
         if is_regressor(model):
-            return Residuals.of(model._as_columns(y), prediction, weights), weights.sum()
+            return Residuals.of(as_columns(y), prediction, weights), weights.sum()
         return accuracy_score(y, prediction, sample_weight=weights), weights.sum()

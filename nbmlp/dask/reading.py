@@ -6,18 +6,27 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
 from nbmlp.backends.placement import Placement
+from nbmlp.builtins.losses.statistics import weighted_quantiles
 from nbmlp.dask import alignment, partitions
 from nbmlp.dask.cluster import Cluster, Parcel
 from nbmlp.dask.partitions import Partition
 from nbmlp.dask.shards import Layout
-from nbmlp.estimators import inputs
-from nbmlp.estimators.base import Given
-from nbmlp.network.description import Network
+from nbmlp.estimators import inputs, labels
+from nbmlp.estimators.inputs import Given
+from nbmlp.estimators.model import KEPT, copy_with
+from nbmlp.estimators.scaling import is_robust, may_centre
+from nbmlp.estimators.targets import Targets, as_columns, check_range
+from nbmlp.network.parts import Loss
+from nbmlp.registry import bind, is_available
 from nbmlp.training.options import Data
 from nbmlp.training.tables import as_weights
+
+_MOST_POINTS = 1000  # that stand for the targets of a partition, under a robust loss
+Array = NDArray[np.float64]
 
 
 class Survey(NamedTuple):
@@ -45,13 +54,20 @@ class _Digest(NamedTuple):
     weights: NDArray[np.float64]
 
 
+def for_tasks(estimator: Any, *unwanted: str) -> Any:
+    """Make a shallow copy without its callbacks, and without some other attributes."""
+    other, attributes = copy_with(estimator), vars(estimator).items()
+    other.__dict__ = {k: x for k, x in attributes if not (k.startswith("_skl_") or k in unwanted)}
+    return other
+
+
 def survey(cluster: Cluster, estimator: Any, given: Given, dtype: Any, reset: bool) -> Survey:
     """Check every partition, and sum them up. `dtype` may be None, to follow X."""
     X, y, sample_weight = alignment.settle(*given)
     X = partitions.as_collection(X)
     validate_data(estimator, partitions.header(X), reset=reset, skip_check_array=True)
     lined_up = alignment.line_up(X, y, sample_weight)
-    model = cluster.share(estimator._for_tasks())
+    model = cluster.share(for_tasks(estimator, KEPT))
     tasks = [dask.delayed(_digest)(partition, model, dtype) for partition in lined_up]
     digests = cluster.client.gather(cluster.keep(cluster.client.compute(tasks)))
     if not (present := [digest for digest in digests if digest]):
@@ -67,7 +83,7 @@ def survey(cluster: Cluster, estimator: Any, given: Given, dtype: Any, reset: bo
 
 
 def _checked(estimator: Any, partition: Partition, dtype: Any) -> tuple[Any, Any, Any]:
-    X, y = inputs.for_training(estimator, partition.X, partition.y, dtype, Placement(), reset=False)
+    X, y, _ = inputs.for_training(estimator, (partition.X, partition.y, None), dtype, Placement())
     weights = 1 if partition.sample_weight is None else partition.sample_weight
     if not np.any(np.asarray(weights, float)):  # which only the whole data set must not be
         return X, y, np.zeros(len(X))
@@ -80,24 +96,52 @@ def _digest(partition: Partition, parcel: Parcel[Any], dtype: Any) -> _Digest | 
     estimator = parcel.open()
     with partition.blamed():
         X, y, weights = _checked(estimator, partition, dtype)
-        return _Digest(len(X), X.dtype, *estimator._digest(y, weights.astype(float)))
+        if is_classifier(estimator):
+            return _Digest(len(X), X.dtype, *_digest_classes(y, weights.astype(float)))
+        return _Digest(len(X), X.dtype, *_digest_quantities(estimator, y, weights.astype(float)))
+
+
+def _digest_classes(y: Any, weights: Array) -> tuple[Any, Array]:
+    classes = labels.find_classes(y)
+    if y.ndim == 2:
+        return np.zeros_like(y[:1]), weights.sum(keepdims=True)
+    return classes, np.bincount(np.searchsorted(classes, y), weights).astype(float)
+
+
+def _digest_quantities(estimator: Any, y: Any, weights: Array) -> tuple[Array, Array]:
+    """Give a few weighted points that call for the same units as the targets do."""
+    y, loss = as_columns(y).astype(float), _loss_of(estimator)
+    check_range(y, loss)
+    shares, scales = weights if weights.any() else None, estimator.scale_target and loss
+    if scales and is_robust(loss):
+        # Some of the targets, at even steps of the weight, show the client which are wild.
+        levels = (np.arange(n_points := min(len(y), _MOST_POINTS)) + 0.5) / n_points
+        points = weighted_quantiles(y, np.ones(len(y)) if shares is None else shares, levels)
+        return points, np.full(n_points, weights.sum() / n_points)
+    if scales and not may_centre(loss):
+        return np.average(abs(y), 0, shares)[None], weights.sum(keepdims=True)
+    mean = np.average(y, 0, shares)
+    std = np.sqrt(np.average((y - mean) ** 2, 0, shares))
+    return np.array([mean - std, mean + std]), np.full(2, weights.sum())
+
+
+def _loss_of(estimator: Any) -> Any:
+    return bind(Loss, estimator.loss) if is_available(Loss, estimator.loss) else None
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Makes `Data` of a partition, once the estimator knows its classes and units."""
+    """Makes `Data` of a partition, once the classes or the units are known."""
 
     estimator: Any
-    network: Network
+    targets: Targets
     layout: Layout
     class_factors: NDArray[Any] | None
 
     def __call__(self, partition: Partition) -> Data:
         with partition.blamed():
             X, y, weights = _checked(self.estimator, partition, self.layout.dtype)
-            y = self.estimator._encode_validation(y, self.layout.dtype, self.network)
-            if y.shape[1] != self.layout.n_targets:
-                raise ValueError(f"it has {y.shape[1]} targets, but y has {self.layout.n_targets}.")
+            y = self.targets.encode(y, self.layout.dtype)
         if self.class_factors is not None:
             weights = weights * self.class_factors[y[:, 0].astype(np.intp)]
         return Data(X[:], y, weights)

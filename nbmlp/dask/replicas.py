@@ -1,5 +1,6 @@
 """What a replica does in a round, and how the replicas' results are averaged."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any, NamedTuple, cast
@@ -12,11 +13,12 @@ from nbmlp.dask.acceleration import Acceleration
 from nbmlp.dask.cluster import Parcel
 from nbmlp.graph.random import COUNTER_LIMIT
 from nbmlp.network.description import Network
-from nbmlp.network.initialization import Parameters
-from nbmlp.training.options import Data, Options, Progress
-from nbmlp.training.prediction import load_scalars
-from nbmlp.training.stochastic import StochasticTrainer
-from nbmlp.training.validation import Validation
+from nbmlp.network.parameters import Weights
+from nbmlp.training.options import Data, Options, Progress, Snapshot
+from nbmlp.training.predictor import load_scalars
+from nbmlp.training.solvers.base import Problem
+from nbmlp.training.solvers.schedules import step_rates
+from nbmlp.training.solvers.stochastic import Stochastic
 
 
 class Setup(NamedTuple):
@@ -51,8 +53,8 @@ class Setup(NamedTuple):
 class Outcome(NamedTuple):
     """The mean result of some replicas. The arrays count by `weight`, and the loss by rows."""
 
-    weights: Parameters
-    moments: Parameters
+    weights: Weights
+    moments: Weights
     n_steps: int
     weight: float
     n_rows: int
@@ -62,7 +64,7 @@ class Outcome(NamedTuple):
 
 def train(
     setup: Parcel[Setup],
-    start: Parcel[tuple[Parameters, Progress]],
+    start: Parcel[tuple[Weights, Progress]],
     before: Outcome | None,
     data: Data,
     weight: float,
@@ -79,16 +81,13 @@ def train(
     progress["random_state"] = generator = np.random.RandomState(np.random.PCG64(entropy))
     progress["seed"] = int(generator.randint(COUNTER_LIMIT))
     progress["moments"], progress["n_steps"] = before.moments, before.n_steps
-    trainer = _Replica(setup.open(), before.weights, progress, data, place[1])
-    trainer.run(resuming=True)
+    snapshot, loss = _pass_over(setup.open(), before.weights, progress, data, place[1])
     return Outcome(
-        trainer.parameters,
-        trainer.progress["moments"],
-        trainer.progress["n_steps"],
+        *snapshot,
         before.weight + weight,
         before.n_rows + len(data.y),
-        before.total_loss + len(data.y) * trainer.losses[0],
-        (*before.losses, trainer.losses[0]),
+        before.total_loss + len(data.y) * loss,
+        (*before.losses, loss),
     )
 
 
@@ -96,7 +95,7 @@ def average(*outcomes: Outcome) -> Outcome:
     """Merge outcomes, each by its weight."""
     total = sum(outcome.weight for outcome in outcomes)
 
-    def mean(arrays: list[Parameters]) -> Parameters:
+    def mean(arrays: list[Weights]) -> Weights:
         pairs = [(a, outcome.weight / total) for a, outcome in zip(arrays, outcomes, strict=True)]
         with np.errstate(over="ignore", invalid="ignore"):
             return {k: cast(Any, sum(share * a[k] for a, share in pairs)) for k in arrays[0]}
@@ -112,36 +111,32 @@ def average(*outcomes: Outcome) -> Outcome:
     )
 
 
-class _Replica(StochasticTrainer):
-    """The passes over one shard, as a part of the whole fit's epoch. The client judges the result.
+@np.errstate(over="ignore", invalid="ignore")  # the client judges the result
+def _pass_over(
+    setup: Setup, weights: Weights, progress: Progress, data: Data, turn: int
+) -> tuple[Snapshot, float]:
+    """Take the passes over one shard, as a part of the whole fit's epoch.
 
     Only the first pass's loss is reported, since later ones have begun to memorise the shard.
     """
+    acceleration, n_rows = setup.acceleration, len(data.y)
+    # The batches are even: in a short pass, a last batch of a few rows is mostly noise.
+    batch_size = math.ceil(n_rows / math.ceil(n_rows / setup.options.rows_per_batch))
+    options = dataclasses.replace(
+        setup.on_worker(), batch_size=batch_size, beta_1=acceleration.beta_1
+    )
+    problem, losses = Problem(setup.network, options, data), list[float]()
 
-    def __init__(
-        self, setup: Setup, weights: Parameters, progress: Progress, data: Data, turn: int
-    ) -> None:
-        beta_1 = setup.acceleration.beta_1
-        options = dataclasses.replace(setup.on_worker(), early_stopping=False, beta_1=beta_1)
-        super().__init__(setup.network, weights, progress, data, options, Validation())
-        self._setup, self._turn = setup, turn
+    def schedule(fractions: NDArray[np.float64]) -> NDArray[np.float64]:
+        turns = turn + (len(losses) + fractions) / acceleration.n_passes
+        rates = step_rates(options, solver.progress, setup.first_epoch, turns / setup.n_turns)
+        return acceleration.boost * rates
 
-    def _choose_batch_size(self) -> int:
-        """Make the batches even: in a short pass, a last batch of a few rows is mostly noise."""
-        n_batches = math.ceil(self.n_rows / self.options.rows_per_batch)
-        return math.ceil(self.n_rows / n_batches)
-
-    def _rates(self, fractions: NDArray[np.float64]) -> NDArray[np.float64]:
-        self._first_epoch = self._setup.first_epoch
-        acceleration = self._setup.acceleration
-        turns = self._turn + (len(self.losses) + fractions) / acceleration.n_passes
-        return acceleration.boost * super()._rates(turns / self._setup.n_turns)
-
-    def _train(self) -> None:
-        n_samples_seen = self.progress["n_samples_seen"]
-        for _ in range(self._setup.acceleration.n_passes):
-            self.losses.append(self._run_epoch(is_last=True))
-            self.progress["n_samples_seen"] = n_samples_seen  # which sets the rate of "invscaling"
-
-    def _check_result(self) -> None:
-        """Leave a divergence to the client, where early stopping may have a better epoch."""
+    with contextlib.closing(options.placement.open(data.X.dtype, setup.network.sizes)) as workspace:
+        solver = Stochastic(workspace, problem, progress)
+        solver.start(problem, weights, progress)
+        solver.schedule = schedule
+        for _ in range(acceleration.n_passes):
+            losses.append(solver.advance(is_last=True))
+            solver.progress["n_samples_seen"] = progress["n_samples_seen"]  # for "invscaling"
+        return solver.snapshot(is_final=True), losses[0]

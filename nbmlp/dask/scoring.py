@@ -10,10 +10,10 @@ import numpy as np
 from nbmlp.dask.cluster import Cluster, Parcel
 from nbmlp.dask.replicas import Setup
 from nbmlp.dask.shards import Shard
-from nbmlp.network.initialization import Parameters
+from nbmlp.network.parameters import Weights
 from nbmlp.training.options import Data
 from nbmlp.training.residuals import Residuals, pooled
-from nbmlp.training.validation import Scores, Scoring, SeparateValidator
+from nbmlp.training.validation import Scores, Scoring, separate_validator
 
 
 class ClusterValidator:
@@ -24,7 +24,7 @@ class ClusterValidator:
         self._shards = [shard for shard in shards if shard.weight]
         self.baseline = -math.inf
 
-    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
+    def __call__(self, read_weights: Callable[[], Weights], is_loaded: bool = True) -> Scores:
         cluster, arguments = self._cluster, (self._setup, self._cluster.broadcast(read_weights()))
         tasks = [
             cluster.submit(_validate, *arguments, shard.data, self._scoring, replica=shard.replica)
@@ -40,13 +40,13 @@ class ClusterValidator:
 
 
 def _validate(
-    setup: Parcel[Setup], weights: Parcel[Parameters], data: Data, scoring: Scoring
+    setup: Parcel[Setup], weights: Parcel[Weights], data: Data, scoring: Scoring
 ) -> tuple[Any, float, float]:
     fixed = setup.open()
     network, placement = fixed.network, fixed.on_worker().placement
-    is_r2 = scoring == "score" and network["task"] == "regression"
-    with contextlib.closing(placement.open(data.X.dtype, network["sizes"])) as workspace:
-        validator = SeparateValidator(workspace, network, data, "loss" if is_r2 else scoring)
+    is_r2 = scoring == "score" and network.task == "regression"
+    with contextlib.closing(placement.open(data.X.dtype, network.sizes)) as workspace:
+        validator = separate_validator(workspace, network, data, "loss" if is_r2 else scoring)
         score, loss = validator(weights.open)
     if is_r2 and math.isfinite(loss):
         return Residuals.of(data.y, validator.decisions, data.sample_weight), loss, -math.inf

@@ -1,22 +1,19 @@
 """The classifier."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.utils import column_or_1d
 from sklearn.utils.metaestimators import available_if
 
-from nbmlp.builtins.losses.statistics import one_hot_rows
-from nbmlp.estimators import class_weights, labels, parameters, shortcuts
+from nbmlp.estimators import fitting, parameters
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
-from nbmlp.network.description import Network, Task
+from nbmlp.estimators.model import kept_model
+from nbmlp.estimators.predicting import predict
 from nbmlp.sklearn_private import StrOptions
-from nbmlp.training.options import Data
 
 
 @with_shared_docs
@@ -44,12 +41,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     array([1, 0])
     """
 
-    _estimator_task = "classification"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **parameters.CONSTRAINTS,
         "class_weight": [Mapping, StrOptions({"balanced"}), None],
     }
     class_weight: Any
+    classes_: NDArray[Any]
 
     def __init__(
         self,
@@ -125,93 +122,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
-        if shortcuts.partial_fit(self, X, y, sample_weight, classes):
-            return self
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' cannot be used with partial_fit, which sees only some of "
                 "the rows. Give a dict, such as one from sklearn.utils.compute_class_weight."
             )
-        self._fit(X, y, sample_weight, incremental=True, classes=classes, subset=True)
-        shortcuts.note_partial_fit(self, X, y, sample_weight)
+        fitting.partial_fit(self, (X, y, sample_weight), classes)
         return self
-
-    def _quick_encoder(self, y: NDArray[Any]) -> Callable[..., None] | None:
-        known, kind = self.classes_.tolist(), y.dtype.kind
-        numbers = {label: float(number) for number, label in enumerate(known)}
-
-        def encode(attributes: dict[str, Any], y: Any, classes: Any, out: NDArray[Any]) -> None:
-            is_same = classes is None or np.asarray(classes).tolist() == known
-            if not is_same or y.dtype.kind != kind or attributes["classes_"].tolist() != known:
-                raise LookupError
-            out[:, 0] = list(map(numbers.__getitem__, y.tolist()))
-
-        return encode if y.ndim == 1 else None
-
-    def _encode(
-        self,
-        y: Any,
-        dtype: Any,
-        previous: Network | None,
-        classes: Any = None,
-        subset: bool = False,
-    ) -> tuple[Task, int, NDArray[Any]]:
-        if subset and classes is None and previous is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        present = labels.find_classes(y)
-        declared = None if classes is None else labels.find_classes(column_or_1d(classes))
-        if previous is None:
-            self.classes_ = present if declared is None or y.ndim == 2 else declared
-            self._sparse_labels = sparse.issparse(y)
-        known, found = set(self.classes_.tolist()), set(present.tolist())
-        task = labels.task_of(y, self.classes_)
-        if declared is not None and y.ndim == 1 and set(declared.tolist()) != known:
-            raise ValueError(
-                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
-                f"was: {self.classes_!r}"
-            )
-        if previous is not None and task != previous["task"]:
-            raise ValueError(
-                f"The model was fitted to {previous['task']} targets, but y is {task}."
-            )
-        if not subset and found != known:
-            raise ValueError(
-                "warm_start can only be used where `y` has the same classes as in the previous "
-                f"call to fit. Previously got {self.classes_}, `y` has {present}. Use partial_fit "
-                "for some of the classes, or warm_start=False for others."
-            )
-        if not found <= known:
-            raise ValueError(
-                f"`y` has classes not in `self.classes_`. `self.classes_` has {self.classes_}. "
-                f"'y' has {present}. Give every class to the first call of partial_fit."
-            )
-        n_targets = 1 if task == "binary" else len(present if y.ndim == 2 else known)
-        return task, n_targets, labels.encode(y, self.classes_, dtype)
-
-    def _encode_validation(self, y: Any, dtype: Any, network: Network) -> NDArray[Any]:
-        unknown = set(labels.find_classes(y).tolist()) - set(self.classes_.tolist())
-        if unknown and y.ndim == 1:
-            raise ValueError(
-                f"it has classes that y lacks: {sorted(unknown)}. y has {self.classes_}."
-            )
-        if unknown and network["task"] == "multilabel":
-            raise ValueError(f"it has {y.shape[1]} labels, but y has {len(self.classes_)}.")
-        return self._encode(y, dtype, network, subset=True)[2]
-
-    def _class_factors(self, task: Task, data: Data) -> NDArray[Any] | None:
-        if self.class_weight is None:
-            return None
-        if task == "multilabel":
-            raise ValueError(
-                "class_weight needs one class for each row, but y is multilabel. Use sample_weight."
-            )
-        return class_weights.weight_of_each_class(self.class_weight, self.classes_, data)
-
-    def _summarize(self, network: Network, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
-        if network["task"] != "multiclass":
-            return super()._summarize(network, data)
-        n_classes = len(self.classes_)
-        return one_hot_rows(n_classes), class_weights.class_totals(data, n_classes)
 
     def predict(self, X: Any) -> Any:
         """Predict the most probable class, or each label whose probability is above one half.
@@ -226,10 +143,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples,) or (n_samples, n_labels)
             The labels. A model that was fitted to a sparse multilabel y returns a sparse matrix.
         """
-        decisions = self._output(X, "decision").astype(int)
-        if self._state["network"]["task"] != "multilabel":
-            return self.classes_.take(decisions[:, 0], mode="clip")  # one class has no rival
-        return sparse.csr_matrix(decisions) if self._sparse_labels else decisions
+        (decisions,) = predict(self, X, "decision")
+        return kept_model(self).targets.as_edited(vars(self)).decode(decisions)
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """Estimate the probability of each class or label.
@@ -262,8 +177,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._per_class(X, "log_probability", "both_logarithms", certainty=0)
 
     def _per_class(self, X: Any, output: str, pair: str, certainty: float) -> NDArray[Any]:
-        state = self.__dict__.get("_state")
-        if state is None or state["network"]["task"] != "binary":
-            return self._output(X, output)
-        both = self._output(X, pair)
+        if kept_model(self).network.task != "binary":
+            return predict(self, X, output)[0]
+        (both,) = predict(self, X, pair)
         return both if len(self.classes_) == 2 else np.full_like(both[:, :1], certainty)

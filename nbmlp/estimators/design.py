@@ -13,7 +13,7 @@ from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
 from nbmlp.network.settings import is_finite_number, signature
 from nbmlp.sklearn_private import InvalidParameterError
-from nbmlp.training.solvers import STOCHASTIC_SOLVERS
+from nbmlp.training.optimizers import OPTIMIZERS
 
 # The parameters that tracing depends on. Some are shorthands for a regularizer.
 _SHORTHANDS = {"dropout": "dropout", "max_grad_norm": "gradient_clipping"}
@@ -33,7 +33,7 @@ Source = dict[str, Any]
 def read_source(estimator: Any, is_sparse: bool) -> Source:
     """Copy all that the network's design depends on."""
     source = {name: snapshot(getattr(estimator, name)) for name in (*_TRACED, *_SHORTHANDS)}
-    solver = None if estimator.solver in STOCHASTIC_SOLVERS else estimator.solver
+    solver = None if estimator.solver in OPTIMIZERS else estimator.solver
     if estimator.input_scale_rate:  # saved models that lack this entry need no tracing again
         source["input_scale_rate"] = float(estimator.input_scale_rate)
     return source | {"full_batch_solver": solver, "is_sparse": is_sparse}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nbmlp.training.trainer import Trainer
+from nbmlp.training.monitor import Monitor
 
 
 class History:
@@ -20,31 +20,31 @@ class History:
         best_loss = attributes.get("best_loss_")
         self._best_loss = np.inf if best_loss is None else float(best_loss)
 
-    def after(self, trainer: Trainer, is_final: bool) -> dict[str, Any]:
-        """Add the trainer's epochs. An interruption may repeat this call, which does no harm."""
+    def after(self, monitor: Monitor, is_final: bool) -> dict[str, Any]:
+        """Add the monitor's epochs. An interruption may repeat this call, which does no harm."""
         # In place at the end, or a stream of `partial_fit` calls would take quadratic time.
         curve = self._curve if is_final else self._curve.copy()
-        curve[self._n_epochs :] = trainer.losses
+        curve[self._n_epochs :] = monitor.losses
         scores = losses = None
-        if trainer.validates:
+        if monitor.judge:
             # Epochs that were not validated keep their places, so that `best_epoch_` is an index.
             unseen = [] if self._scores or self._losses else [np.nan] * self._n_epochs
-            scores = unseen + self._scores + [epoch.score for epoch in trainer.validations]
-            losses = unseen + self._losses + [epoch.loss for epoch in trainer.validations]
-        best_loss = min([self._best_loss, *trainer.losses])
+            scores = unseen + self._scores + [epoch.score for epoch in monitor.validations]
+            losses = unseen + self._losses + [epoch.loss for epoch in monitor.validations]
+        best_loss = min([self._best_loss, *monitor.losses])
         best_epoch = self._start_epoch
-        if trainer.best_epoch is not None:
-            best_epoch = self._n_epochs + trainer.best_epoch
+        if monitor.best_epoch is not None:
+            best_epoch = self._n_epochs + monitor.best_epoch
         return {
-            "n_iter_": len(trainer.losses),
-            "t_": trainer.progress["n_samples_seen"],
+            "n_iter_": len(monitor.losses),
+            "t_": monitor.progress["n_samples_seen"],
             "loss_curve_": curve,
             "loss_": curve[-1] if curve else np.nan,
-            "best_loss_": None if trainer.options.early_stopping else best_loss,
+            "best_loss_": None if monitor.options.early_stopping else best_loss,
             "validation_scores_": scores,
             "validation_loss_curve_": losses,
-            "best_epoch_": best_epoch if trainer.best else None,
-            "best_validation_score_": trainer.best.score if trainer.best else None,
+            "best_epoch_": best_epoch if monitor.best else None,
+            "best_validation_score_": monitor.best.score if monitor.best else None,
         }
 
 

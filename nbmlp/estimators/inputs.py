@@ -1,10 +1,16 @@
 """Checking X and y, with scikit-learn's own rules, wherever they lie."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from narwhals.dependencies import (
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_dataframe,
+    is_polars_series,
+)
 from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.utils import column_or_1d
@@ -13,11 +19,15 @@ from sklearn.utils.validation import validate_data
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.placement import Placement
 from nbmlp.estimators.sharing import RowsOf
+from nbmlp.network.weights import is_finite
 from nbmlp.sklearn_private import check_y
 from nbmlp.training import device_input, tables
 
 _SPARSE_FORMATS = "csr", "csc"
+_CSR = sparse.csr_array, sparse.csr_matrix
 _SMALL = 2**16  # elements
+
+Given = tuple[Any, Any, Any]  # X, y and the sample weights, as the user holds them
 
 
 def _validate(estimator: Any, X: Any, **options: Any) -> Any:
@@ -26,24 +36,44 @@ def _validate(estimator: Any, X: Any, **options: Any) -> Any:
         return validate_data(estimator, X, accept_sparse=_SPARSE_FORMATS, **options)
 
 
+@contextlib.contextmanager
+def blaming_validation_data() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In the validation data (X_val, y_val): {error}") from error
+
+
 def for_training(
-    estimator: Any, X: Any, y: Any, dtype: Any, placement: Placement, reset: bool
-) -> tuple[Any, Any]:
-    """Return X as a table of `dtype`, or if that is None of its own float type, and a checked y."""
+    estimator: Any, given: Given, dtype: Any, placement: Placement, reset: bool = False
+) -> Given:
+    """Make X a table of `dtype`, or if that is None of its own float type, and check y.
+
+    With `reset`, the estimator records X's features, and otherwise they must be those it has.
+    """
+    X, y, sample_weight = given
     if y is None:
         raise ValueError(
             f"This {type(estimator).__name__} estimator requires y to be passed, but the target y "
             "is None."
         )
     read = _shared_table if isinstance(X, RowsOf) else _table
-    X, y = read(estimator, X, dtype, placement, reset), _targets(estimator, y, placement)
+    X = read(estimator, X, dtype, placement, reset)
+    y = _targets(estimator, y, placement)
     if X.shape[0] != y.shape[0]:
         lengths = [X.shape[0], y.shape[0]]
         raise ValueError(f"Found input variables with inconsistent numbers of samples: {lengths}")
-    return X, y
+    return X, y, device_input.to_host(sample_weight, "sample_weight", placement)
 
 
 def _table(estimator: Any, X: Any, dtype: Any, placement: Placement, reset: bool) -> Any:
+    array = None if reset or dtype is None else _plain(estimator, X)
+    if (
+        array is not None
+        and array.size <= _SMALL
+        and is_finite(array.data if sparse.issparse(array) else array)
+    ):
+        return tables.as_table(array, dtype)
     resident = device_input.on_device(X, "X", placement)
     is_mapped = placement.gpu is None and tables.is_mapped(X)
     X = _validate(
@@ -73,6 +103,9 @@ def _shared_table(estimator: Any, X: RowsOf, dtype: Any, placement: Placement, r
 
 
 def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
+    y = np.asarray(y) if type(y) is not np.ndarray and _is_plain_series(y) else y
+    if type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf" and is_finite(y):
+        return y
     y = device_input.to_host(y, "y", placement)
     tables.check_structure(y, "y")
     is_numeric = is_regressor(estimator)
@@ -89,12 +122,14 @@ def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
     return column_or_1d(y, warn=True) if y.ndim == 2 and is_column else y
 
 
+def _is_plain_series(y: Any) -> bool:
+    return is_polars_series(y) or (is_pandas_series(y) and isinstance(y.dtype, np.dtype))
+
+
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:
     """Return X, checked but for its finiteness. One on a GPU will be read as `dtype`."""
-    if (array := bare(estimator, X)) is not None:
+    if (array := _plain(estimator, X)) is not None:
         return array
-    if _is_plain_csr(estimator, X):
-        return X
     if tables.is_mapped(X):
         X = _validate(estimator, X, reset=False, ensure_all_finite=False)
         tables.check_finite(X, np.promote_types(X.dtype, np.float32))
@@ -106,32 +141,26 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
     return resident.read_as(dtype)
 
 
-def _is_plain_csr(estimator: Any, X: Any) -> bool:
-    """Recognise a CSR matrix in which scikit-learn, more slowly, would find no fault."""
-    if type(X) not in (sparse.csr_array, sparse.csr_matrix) or hasattr(
-        estimator, "feature_names_in_"
-    ):
-        return False
-    tables.check_structure(X, "X")
-    is_small = X.dtype in (np.float32, np.float64) and 0 < X.data.size <= _SMALL
-    return is_small and X.shape[1:] == (estimator.n_features_in_,) and np.isfinite(X.data).all()
+def _plain(estimator: Any, X: Any) -> Any:
+    """Return X as an array or a CSR matrix if only its values can be wrong, or else None.
 
-
-def bare(estimator: Any, X: Any) -> Any:
-    """Return X as an array if only its values, which kernels check, can be wrong; or else None.
-
-    scikit-learn would take longer to check a small frame or list than to predict from it.
+    scikit-learn would take longer to find no fault in a few rows than it takes to use them.
     """
-    names = getattr(estimator, "feature_names_in_", None)
-    n_features = getattr(estimator, "n_features_in_", 0)
-    if names is None:
-        is_small = type(X) is list and len(X) * n_features <= _SMALL
-    elif is_pandas_dataframe(X) or is_polars_dataframe(X):
-        is_small = len(X) * n_features <= _SMALL and list(X.columns) == list(names)
-    else:
-        return None
-    if is_small:
-        with contextlib.suppress(TypeError, ValueError):
+    attributes = estimator.__dict__
+    names, n_features = attributes.get("feature_names_in_"), attributes.get("n_features_in_", 0)
+    if names is None and type(X) in _CSR:
+        tables.check_structure(X, "X")
+        is_small = (
+            0 < X.data.size <= _SMALL and X.dtype.kind in "biuf" and X.shape[1:] == (n_features,)
+        )
+        return X if is_small and is_finite(X.data) else None
+    if names is not None or type(X) is not np.ndarray:
+        is_frame = is_pandas_dataframe(X) or is_polars_dataframe(X)
+        is_known = type(X) is list if names is None else is_frame and list(X.columns) == list(names)
+        if not is_known or len(X) * n_features > _SMALL:
+            return None
+        try:
             X = np.ascontiguousarray(X)
-    is_float = type(X) is np.ndarray and X.dtype in (np.float32, np.float64)
-    return X if is_float and X.shape[1:] == (n_features,) and X.size else None
+        except (TypeError, ValueError):
+            return None
+    return X if X.shape[1:] == (n_features,) and X.dtype.kind in "biuf" and X.size else None

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 from nbmlp.network.description import Task
 
 _CHUNK = 2**16  # rows at a time, so that long string labels are never copied whole
+_FEW = 1024
 
 
 def _chunks(y: NDArray[Any]) -> list[NDArray[Any]]:
@@ -58,6 +59,15 @@ def find_classes(y: Any) -> NDArray[Any]:
 
 def task_of(y: Any, classes: NDArray[Any]) -> Task:
     return "multilabel" if y.ndim == 2 else "multiclass" if len(classes) > 2 else "binary"
+
+
+def encode_few(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any] | None:
+    """Check and `encode` a few labels at once. Give None if there are many, or any is in doubt."""
+    if y.ndim == 2 or len(y) > _FEW or y.dtype.kind != classes.dtype.kind or y.dtype.kind == "O":
+        return None
+    numbers = classes.searchsorted(y)
+    is_unknown = classes.take(numbers, mode="clip") != y
+    return None if np.count_nonzero(is_unknown) else numbers.astype(dtype)[:, None]
 
 
 def encode(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any]:

@@ -5,7 +5,6 @@ import contextvars
 import math
 import threading
 import time
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent import futures
@@ -23,11 +22,13 @@ from nbmlp.backends.crew import CREW, Crew
 from nbmlp.backends.placement import Placement
 from nbmlp.estimators import parameters
 from nbmlp.estimators.base import BaseMLP
+from nbmlp.estimators.model import KEPT, copy_with, unfitted_attributes
 from nbmlp.estimators.sharing import RowsOf, SharedX, take
 from nbmlp.sklearn_private import count_samples
 from nbmlp.training import device_input, tables
 from nbmlp.training.selection import Rows
-from nbmlp.training.trainer import DivergenceError
+from nbmlp.training.solvers.base import DivergenceError
+from nbmlp.training.warning import warn
 
 MLP = TypeVar("MLP", bound=BaseMLP)
 Outcomes = dict[int, DivergenceError | None]  # of the fits that ran, by their positions
@@ -178,7 +179,7 @@ def _positions(name: str, given: Any, n_samples: int) -> Rows:
 
 @dataclass
 class _Fit:
-    """One call of `fit`, with the parameters that stand in for the estimator's own meanwhile."""
+    """One call of `fit`, on a copy of the estimator that has some parameters of its own."""
 
     estimator: Any
     rows: Rows | None
@@ -199,11 +200,11 @@ class _Fit:
         if seconds < (estimator.max_time or math.inf):
             self.overrides["max_time"] = seconds
         own = {name: getattr(estimator, name) for name in self.overrides}
-        vars(estimator).update(self.overrides)
+        fitted = copy_with(estimator, **self.overrides)
         try:
-            estimator.fit(*self._data(self.rows), **held_out)
-        finally:
-            vars(estimator).update(own)
+            fitted.fit(*self._data(self.rows), **held_out)
+        finally:  # an interrupted fit has a result too
+            estimator.__dict__ = vars(fitted) | own
 
 
 def _seed(fits: list[_Fit]) -> None:
@@ -219,15 +220,15 @@ def _seed(fits: list[_Fit]) -> None:
 @contextlib.contextmanager
 def _without_stale_fits(estimators: list[Any]) -> Iterator[None]:
     """Remove the older fits that would otherwise stand among new ones, and pass for them."""
-    before = [vars(estimator).get("_state") for estimator in estimators]
+    before = [vars(estimator).get(KEPT) for estimator in estimators]
     try:
         yield
     finally:
         pairs = zip(estimators, before, strict=True)
-        stale = [estimator for estimator, state in pairs if vars(estimator).get("_state") is state]
+        stale = [estimator for estimator, state in pairs if vars(estimator).get(KEPT) is state]
         for estimator in stale if len(stale) < len(estimators) else ():
             if not _carries_on(estimator):
-                estimator._forget_fit()
+                estimator.__dict__ = unfitted_attributes(estimator)
 
 
 def _carries_on(estimator: Any) -> bool:
@@ -236,7 +237,7 @@ def _carries_on(estimator: Any) -> bool:
 
 def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outcomes:
     """Run the fits on the crew's threads, each with its share of the time that is left."""
-    config, all_queued = get_config(), threading.Event()
+    config, all_queued, stop = get_config(), threading.Event(), fits[0].X.stop
     outcomes: Outcomes = {}
 
     def run(number: int) -> None:
@@ -246,7 +247,7 @@ def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outco
         seconds = (deadline - time.monotonic()) / n_rounds
         must_run = number < crew.n_threads or _carries_on(fits[number].estimator)
         try:
-            if not crew.is_stopping and (seconds > 0 or must_run):
+            if not stop.is_set() and (seconds > 0 or must_run):
                 with config_context(**config), _blaming(number):
                     fits[number].run(max(seconds, math.ulp(0)))
                 outcomes[number] = None
@@ -262,7 +263,7 @@ def _run(fits: list[_Fit], crew: Crew, deadline: float, progress: bool) -> Outco
             all_queued.set()
             _wait_for(jobs, progress)
         finally:
-            crew.is_stopping = True
+            stop.set()
             all_queued.set()
     return dict(sorted(outcomes.items()))
 
@@ -284,9 +285,8 @@ def _report(outcomes: Outcomes) -> None:
     if len(diverged) == len(outcomes):
         raise diverged[0]
     if diverged:
-        warnings.warn(
+        warn(
             f"The estimators at {list(diverged)} diverged, and are not fitted to these data. "
             f"{next(iter(diverged.values()))}",
             FitFailedWarning,
-            stacklevel=3,
         )

@@ -10,22 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.placement import Placement
-from nbmlp.network.description import Network
+from nbmlp.training.device_input import rows_on_host
 from nbmlp.training.options import Data
-from nbmlp.training.prediction import predict
-from nbmlp.training.selection import Selection, locate
+from nbmlp.training.selection import Selection
 
 _LEAST_ROWS, _MOST_ROWS = 10, 512  # of each table
 _MOST_FEATURES = 512
 
 
-def check_same_scale(data: Data, held_out: Data, network: Network, placement: Placement) -> None:
+def check_same_scale(data: Data, held_out: Data, placement: Placement) -> None:
     """Refuse `held_out` if a sample of its rows is plainly on another scale than `data`."""
     if isinstance(data.X, Selection) and isinstance(held_out.X, Selection):  # of one table
         return
-    X, X_val = (_sample(each, network, placement) for each in (data, held_out))
+    X, X_val = (_sample(each, placement) for each in (data, held_out))
     if min(X.shape[0], X_val.shape[0]) < _LEAST_ROWS:
         return
     features = np.arange(X.shape[1])
@@ -49,15 +47,12 @@ def check_same_scale(data: Data, held_out: Data, network: Network, placement: Pl
         )
 
 
-def _sample(data: Data, network: Network, placement: Placement) -> Any:
+def _sample(data: Data, placement: Placement) -> Any:
     """Bring some rows that have weight to the host."""
     weights = data.sample_weight
     pool = np.arange(len(data.y)) if weights is None else np.flatnonzero(weights)
     chosen = np.random.default_rng(0).choice(pool, min(len(pool), _MOST_ROWS), replace=False)
-    table, rows = locate(data.X, np.sort(chosen))
-    if isinstance(table, DeviceArray):
-        return predict(network, {}, table, "layer/0", table.dtype, placement, rows)
-    return table[rows]
+    return rows_on_host(data.X, np.sort(chosen), placement)
 
 
 def _dense(X: Any) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""Between a model's state and the plain arrays and containers that are saved."""
+"""Between a model and the plain arrays and containers that are saved."""
 
 import contextlib
 import zlib
@@ -8,36 +8,74 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbmlp.estimators.state import FORMAT_VERSION, State
+from nbmlp.estimators.migration import from_format_1
+from nbmlp.estimators.model import KEPT, Model
+from nbmlp.estimators.scaling import Scaling
+from nbmlp.estimators.targets import Classes, Quantities, Targets
 from nbmlp.graph.random import COUNTER_LIMIT
 from nbmlp.network.description import Network
-from nbmlp.network.initialization import shape_of
 from nbmlp.network.verification import require, verify
+from nbmlp.training.averaging import ITERATE
+from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import Progress
+from nbmlp.training.predictor import Predictor
 
+FORMAT_VERSION = 2
+PACKED = "_state"  # the saved attribute that stands for the model
 _FITTED = "coefs_", "intercepts_", "learned_params_", "classes_", "target_offset_", "target_scale_"
 _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 
 
 def pack(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Make the plain form of the state among a fitted model's attributes."""
-    state = attributes["_state"]
-    generator = state["progress"]["random_state"]
-    packed = state | {
-        "progress": state["progress"] | {"random_state": generator.get_state(legacy=False)},
-        "shares_generator": generator is attributes.get("random_state"),
+    """Replace the model among a fitted estimator's attributes by its plain form."""
+    saved = dict(attributes)
+    model: Model = saved.pop(KEPT)
+    generator = model.progress["random_state"]
+    packed = {
+        "format": FORMAT_VERSION,
+        "dtype": model.dtype.name,
+        "network": model.network.as_plain(),
+        "traced_from": model.source,
+        "progress": {**model.progress, "random_state": generator.get_state(legacy=False)},
+        "shares_generator": generator is saved.get("random_state"),
     }
-    return packed | {"checksum": checksum(packed, attributes)}
+    if isinstance(model.targets, Classes):
+        saved["_sparse_labels"] = model.targets.is_sparse
+    elif model.targets.first_rows is not None:
+        saved["_first_targets"] = model.targets.first_rows
+    return saved | {PACKED: packed | {"checksum": checksum(packed, saved)}}
 
 
-def unpack(attributes: Mapping[str, Any]) -> State:
-    """Undo `pack`, or raise ValueError if the state is newer than this code, or damaged."""
-    with reading_format(attributes["_state"], FORMAT_VERSION):
-        return _unpack(attributes["_state"], attributes)
+def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `pack`, or raise ValueError if the model is newer than this code, or damaged."""
+    attributes = dict(saved)
+    packed = attributes.pop(PACKED)
+    with reading_format(packed, FORMAT_VERSION, oldest=1):
+        require(packed["dtype"] in ("float32", "float64"), "its dtype is unknown")
+        plain = from_format_1(packed["network"]) if packed["format"] == 1 else packed["network"]
+        verify(network := Network.from_plain(plain))
+        _verify_progress(progress := packed["progress"], network)
+        require(packed["checksum"] == checksum(packed, saved), "its checksum does not match")
+        generator = _generator(progress["random_state"])
+        progress = progress | {
+            "random_state": saved["random_state"] if packed["shares_generator"] else generator,
+            "order": None if progress["order"] is None else np.asarray(progress["order"]),
+        }
+        parts = packed["traced_from"], np.dtype(packed["dtype"]), _take_targets(attributes, network)
+        return attributes | {KEPT: Model(network, *parts, Predictor(network), {}, progress)}
+
+
+def _take_targets(attributes: dict[str, Any], network: Network) -> Targets:
+    if network.task != "regression":
+        return Classes(attributes["classes_"], network.task, attributes.pop("_sparse_labels"))
+    scaling = None
+    if "target_scale_" in attributes:
+        scaling = Scaling(attributes["target_offset_"], attributes["target_scale_"])
+    return Quantities(network.n_targets, scaling, attributes.pop("_first_targets", None))
 
 
 @contextlib.contextmanager
-def reading_format(packed: Any, current: int) -> Iterator[None]:
+def reading_format(packed: Any, current: int, oldest: int | None = None) -> Iterator[None]:
     """Check a saved dict's version, and blame any error in reading it on damage."""
     version = packed.get("format") if isinstance(packed, dict) else None
     if isinstance(version, int) and version > current:
@@ -46,7 +84,7 @@ def reading_format(packed: Any, current: int) -> Iterator[None]:
             f"formats up to {current}. Upgrade nbmlp to load it."
         )
     try:
-        require(version == current, "it has no known format version")
+        require(version in range(oldest or current, current + 1), "it has no known format version")
         yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -78,19 +116,6 @@ def crc_of(value: Any, crc: int = 0) -> int:
     return zlib.crc32(repr(value).encode(), crc) if isinstance(value, str | int | float) else crc
 
 
-def _unpack(packed: dict[str, Any], attributes: Mapping[str, Any]) -> State:
-    state = {name: packed[name] for name in State.__annotations__}
-    require(state["dtype"] in ("float32", "float64"), "its dtype is unknown")
-    verify(state["network"])
-    _verify_progress(progress := state["progress"], state["network"])
-    require(packed["checksum"] == checksum(packed, attributes), "its checksum does not match")
-    generator = _generator(progress["random_state"])
-    if packed["shares_generator"]:
-        generator = attributes["random_state"]
-    order = None if progress["order"] is None else np.asarray(progress["order"])
-    return cast(State, state | {"progress": progress | {"random_state": generator, "order": order}})
-
-
 def _verify_progress(progress: Progress, network: Network) -> None:
     for name in sorted(Progress.__required_keys__):
         kind, value = Progress.__annotations__[name], cast(dict[str, Any], progress)[name]
@@ -102,14 +127,16 @@ def _verify_progress(progress: Progress, network: Network) -> None:
     if (order := progress["order"]) is not None:
         is_inside = order.dtype.kind == "i" and 0 <= order.min() <= order.max() < len(order)
         require(order.ndim == 1 and is_inside, "bad order of rows")
+    shapes = {parameter.name: network.shape_of(parameter) for parameter in network.parameters}
+    kinds = [ITERATE, *(kind for optimizer in OPTIMIZERS.values() for kind in optimizer.moments)]
     arrays = list(progress["moments"].items())
     if best := progress.get("best"):
-        require(best["weights"].keys() == network["parameters"].keys(), "bad best epoch")
-        arrays += best["moments"].items()
-        arrays += [(f"best/{name}", weights) for name, weights in best["weights"].items()]
+        require(best["weights"].keys() == shapes.keys(), "bad best epoch")
+        arrays += [*best["moments"].items(), *best["weights"].items()]
+    shapes |= {p.key(kind): shapes[p.name] for p in network.parameters for kind in kinds}
     for name, array in arrays:
-        shape = shape_of(network, name.partition("/")[2])
-        require(array.shape == shape and array.dtype.kind == "f", f"{name} is not {shape} floats")
+        is_right = array.shape == shapes[name] and array.dtype.kind == "f"
+        require(is_right, f"{name} is not {shapes[name]} floats")
 
 
 def _generator(position: dict[str, Any]) -> np.random.RandomState:

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from sklearn.metrics import get_scorer_names
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
 from nbmlp.estimators.design import is_list, regularizer_names
-from nbmlp.estimators.state import State
 from nbmlp.network.initialization import WEIGHT_INITS
 from nbmlp.network.parts import Activation, Loss, Part
 from nbmlp.network.settings import suggest
 from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, RealNotInt, StrOptions
 from nbmlp.training import options
-from nbmlp.training.solvers import STOCHASTIC_SOLVERS, TRAINERS
+from nbmlp.training.optimizers import OPTIMIZERS
+from nbmlp.training.solvers import FULL_BATCH_SOLVERS
 
 COUNT = Interval(Integral, 1, None, closed="left")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -30,7 +31,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "hidden_layer_sizes": ["array-like", COUNT],
     "activation": [str, callable, Activation, list, tuple],
     "loss": [str, callable, Loss],
-    "solver": [StrOptions(set(TRAINERS))],
+    "solver": [StrOptions({*OPTIMIZERS, *FULL_BATCH_SOLVERS})],
     "alpha": [_NON_NEGATIVE],
     "batch_size": [StrOptions({"auto"}), COUNT],
     "learning_rate": [StrOptions({"adaptive", "constant", "cosine", "invscaling"}), callable],
@@ -82,9 +83,12 @@ def placement(estimator: Any, is_repeated: bool = False) -> Placement:
     return place._replace(keeper=estimator) if is_repeated and place.gpu is not None else place
 
 
-def training_options(estimator: Any, incremental: bool) -> options.Options:
+def training_options(
+    estimator: Any, incremental: bool, stop: Event | None = None
+) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
     given = vars(estimator) | {"placement": placement(estimator, incremental)}
+    given |= {"is_incremental": incremental, "stop": stop}
     _refuse_conflicts(given, incremental)
     _check_arguments("weight_init", given["weight_init"], "random_state", "fan_in", "fan_out")
     _check_arguments("learning_rate", given["learning_rate"], "epochs")
@@ -133,7 +137,7 @@ def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
         refuse("regularizers", "batch_size", "mixup needs another row to blend with")
     if given["bias_init"] is not None and _loss_chooses_every_bias(given):
         refuse("bias_init", "loss", "it chooses the output's bias, and hidden_layer_sizes is empty")
-    if given["solver"] not in STOCHASTIC_SOLVERS:
+    if given["solver"] not in OPTIMIZERS:
         # scikit-learn's own schedules are passed over here, as they are there.
         is_ours = given["learning_rate"] == "cosine" or callable(given["learning_rate"])
         for name in _NEED_STEPS + ["learning_rate"] * is_ours:
@@ -164,12 +168,6 @@ def explicit_dtype(dtype: Any) -> np.dtype[Any] | None:
         if dtype == allowed.name if isinstance(dtype, str) else dtype == allowed:
             return allowed
     raise InvalidParameterError(f"dtype must be 'auto', 'float32' or 'float64', got {dtype!r}.")
-
-
-def training_dtype(estimator: Any, previous: State | None, placement: Placement) -> Any:
-    """Choose the type to train in, or None to follow X."""
-    dtype = explicit_dtype(estimator.dtype) or (previous and np.dtype(previous["dtype"]))
-    return dtype or (None if placement.gpu is None else np.dtype(np.float32))
 
 
 def nested_regularizer_params(regularizers: Any) -> dict[str, Any]:

@@ -1,14 +1,21 @@
 """Asking a loss's `distribution` for what a regressor offers, in the units of y."""
 
-from collections.abc import Mapping
+import weakref
+from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.estimators.scaling import Scaling
+from nbmlp.estimators.model import kept_model
+from nbmlp.estimators.targets import Quantities
 from nbmlp.network.bound import Bound
+from nbmlp.network.description import Network
 from nbmlp.network.parts import Loss
+from nbmlp.registry import bind
+
+# The bound loss of each network, since binding one takes longer than a small prediction.
+_losses: MutableMapping[Network, Bound[Loss]] = weakref.WeakKeyDictionary()
 
 
 class Predictive:
@@ -16,22 +23,20 @@ class Predictive:
 
     Parameters
     ----------
-    loss : Bound
-        The loss that the model was fitted with.
+    estimator : MLPRegressor
     raw : ndarray of shape (n_samples, n_outputs)
-        The network's raw outputs.
-    learned : dict
-        The model's ``learned_params_``.
-    scaling : Scaling
-        The units that the loss worked in.
+        Its raw outputs for those rows.
     """
 
-    def __init__(
-        self, loss: Bound[Loss], raw: NDArray[Any], learned: Mapping[str, Any], scaling: Scaling
-    ) -> None:
-        self._label, self._scaling = loss.label, scaling
-        self._shape = len(raw), len(scaling.scale)
-        settings = {name: learned[f"loss__{name}"][0] for name in loss.learnable}
+    def __init__(self, estimator: Any, raw: NDArray[Any]) -> None:
+        model = kept_model(estimator)
+        if (loss := _losses.get(model.network)) is None:
+            loss = _losses[model.network] = bind(Loss, model.source["loss"])
+        targets = model.targets.as_edited(vars(estimator))
+        assert isinstance(targets, Quantities)
+        self._label, self._scaling = loss.label, targets.scaling
+        self._shape = len(raw), targets.n_targets
+        settings = {name: estimator.learned_params_[f"loss__{name}"][0] for name in loss.learnable}
         make = loss.part.distribution
         self._distribution = loss.call(make, raw.astype(float), **settings) if make else None
 
@@ -43,26 +48,29 @@ class Predictive:
             )
         return getattr(self._distribution, name)
 
-    def _per_target(self, values: Any) -> NDArray[Any]:
-        return np.broadcast_to(values, self._shape)
+    def _in_units_of_y(self, values: NDArray[Any]) -> NDArray[Any]:
+        return self._scaling.undo(values) if self._scaling else values
 
     def quantiles(self, quantiles: Any) -> NDArray[Any]:
         ppf, levels = self._method("ppf", "quantiles"), np.asarray(quantiles)
         is_list = levels.dtype.kind == "f" and levels.ndim == 1 and levels.size
-        if not (is_list and ((levels > 0) & (levels < 1)).all()):
+        if not (is_list and all(0 < level < 1 for level in levels.tolist())):
             raise ValueError(
                 f"quantiles must be a list of numbers between 0 and 1, not {quantiles!r}."
             )
-        values = [self._scaling.undo(self._per_target(ppf(level))) for level in levels.tolist()]
-        return np.stack(values, axis=-1)
+        result = np.empty((*self._shape, len(levels)))
+        for i, level in enumerate(levels.tolist()):
+            result[..., i] = self._in_units_of_y(ppf(level))
+        return result
 
     def std(self) -> NDArray[Any]:
-        return self._per_target(self._method("std", "return_std")()) * self._scaling.scale
+        std = np.broadcast_to(self._method("std", "return_std")(), self._shape)
+        return std * (self._scaling.scale if self._scaling else np.ones(1))
 
     def sample(self, n_draws: int, random_state: np.random.RandomState) -> NDArray[Any]:
         rvs = self._method("rvs", "sample")
         draws = rvs(size=(n_draws, *self._shape), random_state=random_state)
-        return np.moveaxis(self._scaling.undo(draws), 0, -1)
+        return np.moveaxis(self._in_units_of_y(np.asarray(draws, float)), 0, -1)
 
     def log_density(self, y: NDArray[Any]) -> NDArray[Any]:
         logpdf = self._method("logpdf", "log_density")
@@ -71,5 +79,6 @@ class Predictive:
                 f"y must have {self._shape[0]} rows, as X has, and {self._shape[1]} targets, as in "
                 f"fit, but has {y.shape[0]} and {y.shape[1]}."
             )
-        values = np.reshape(logpdf(self._scaling.apply(y)), (len(y), -1))
-        return values.sum(axis=1) - np.log(self._scaling.scale).sum()
+        values = logpdf(self._scaling.apply(y) if self._scaling else y)
+        total = np.reshape(values, (len(y), -1)).sum(axis=1)
+        return total - np.log(self._scaling.scale).sum() if self._scaling else total

@@ -5,7 +5,8 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from nbmlp.estimators.packing import pack, unpack
+from nbmlp.estimators.model import KEPT
+from nbmlp.estimators.packing import PACKED, pack, unpack
 
 
 class SavedEstimator(BaseEstimator):
@@ -16,11 +17,10 @@ class SavedEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         attributes = to_saved(super().__getstate__())
-        return attributes | {"_state": pack(attributes)} if "_state" in attributes else attributes
+        return pack(attributes) if KEPT in attributes else attributes
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        if "_state" in attributes:
-            attributes = attributes | {"_state": unpack(attributes)}
+        attributes = unpack(attributes) if PACKED in attributes else attributes
         super().__setstate__(from_saved(type(self), attributes))
 
 

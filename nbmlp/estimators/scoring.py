@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
 from nbmlp.estimators.sharing import take
-from nbmlp.network.initialization import Parameters
+from nbmlp.network.parameters import Weights
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.training.selection import Rows
 from nbmlp.training.validation import Scoring
@@ -33,7 +33,7 @@ def own_scoring(estimator: Any) -> Scoring:
 
 
 def read_scoring(
-    estimator: Any, model_with: Callable[[Parameters], Any], X: Any, y: Any, sample_weight: Any
+    estimator: Any, model_with: Callable[[Weights], Any], X: Any, y: Any, sample_weight: Any
 ) -> Scoring:
     """Decide how to score epochs. The validation rows are some or all of those of `X`."""
     scoring = estimator.scoring
@@ -41,12 +41,12 @@ def read_scoring(
         return own_scoring(estimator)
     scorer = check_scoring(estimator, scoring)
 
-    def on_rows(rows: Rows | None) -> Callable[[Parameters], float]:
+    def on_rows(rows: Rows | None) -> Callable[[Weights], float]:
         given = [X, y] if sample_weight is None else [X, y, sample_weight]
         given = [take(table, rows) for table in given]
         weights = {} if sample_weight is None else {"sample_weight": given.pop()}
 
-        def score(parameters: Parameters) -> float:
+        def score(parameters: Weights) -> float:
             try:
                 value = float(scorer(model_with(parameters), *given, **weights))
             except (TypeError, ValueError) as error:

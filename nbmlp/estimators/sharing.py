@@ -11,10 +11,16 @@ from nbmlp.training.selection import Rows, Selection
 
 
 class SharedX:
-    """The user's X, and the tables that have been made of it. They are also added to `tables`."""
+    """The user's X, and the tables that have been made of it. They are also added to `tables`.
+
+    Attributes
+    ----------
+    stop : Event
+        Set to end every fit on this X, as Ctrl-C would in the main thread.
+    """
 
     def __init__(self, given: Any, tables: list[Any]) -> None:
-        self.given, self._tables = given, tables
+        self.given, self._tables, self.stop = given, tables, threading.Event()
         self._lock = threading.Lock()
         self._by_key: dict[object, Any] = {}
 

@@ -50,7 +50,7 @@ def _traced(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design
     kind = "regression" if task == "regression" else "classification"
     design = bind_design(source, kind, len(widths) - 2)
     network = describe_network(task, widths, design)
-    if not _has_slope(network["graph"]):
+    if not _has_slope(network.graph):
         raise ValueError(
             f"The {design.loss.label} has no slope with respect to the network's output, so "
             "training could learn nothing. Rounding, signs and comparisons are flat: use a smooth "

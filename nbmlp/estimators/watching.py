@@ -10,10 +10,10 @@ from typing import Any
 from nbmlp.backends.cache import on_compile
 from nbmlp.estimators.sharing import take
 from nbmlp.sklearn_private import CallbackTasks
-from nbmlp.training.trainer import Trainer, Watcher
+from nbmlp.training.monitor import Monitor, Watcher
 
-# Sets the estimator's fitted attributes to those of a trainer's last epoch, and returns a copy.
-Snapshot = Callable[[Trainer], Any]
+# Makes a copy of the estimator that is fitted as far as a monitor's last epoch.
+Copier = Callable[[Monitor], Any]
 
 
 class Deadline(Watcher):
@@ -22,9 +22,9 @@ class Deadline(Watcher):
     def __init__(self, seconds: float) -> None:
         self._seconds, self._start = seconds, time.monotonic()
 
-    def after_epoch(self, trainer: Trainer) -> bool:
+    def after_epoch(self, monitor: Monitor) -> bool:
         if is_late := time.monotonic() - self._start >= self._seconds:
-            trainer.log(f"Reached max_time={self._seconds}. Stopping.")
+            monitor.log(f"Reached max_time={self._seconds}. Stopping.")
         return bool(is_late)
 
 
@@ -41,10 +41,10 @@ class ProgressBar(Watcher):
 
             self._bar = self._cleanup.enter_context(tqdm(total=self._n_epochs, unit="epoch"))
 
-    def after_epoch(self, trainer: Trainer) -> bool:
-        figures = {"loss": trainer.losses[-1]}
-        if trainer.validations:
-            figures["validation"] = trainer.validations[-1].score
+    def after_epoch(self, monitor: Monitor) -> bool:
+        figures = {"loss": monitor.losses[-1]}
+        if monitor.validations:
+            figures["validation"] = monitor.validations[-1].score
         self._bar.set_postfix(figures, refresh=False)
         self._bar.update()
         return False
@@ -53,32 +53,32 @@ class ProgressBar(Watcher):
 class Callback(Watcher):
     """Calls the user's function with the model."""
 
-    def __init__(self, function: Callable[[Any], object], snapshot: Snapshot) -> None:
+    def __init__(self, function: Callable[[Any], object], snapshot: Copier) -> None:
         if not callable(function):
             raise TypeError(f"callback must be a function of the model, got {function!r}.")
         self._function, self._snapshot = function, snapshot
 
-    def after_epoch(self, trainer: Trainer) -> bool:
-        return bool(self._function(self._snapshot(trainer)))
+    def after_epoch(self, monitor: Monitor) -> bool:
+        return bool(self._function(self._snapshot(monitor)))
 
 
 class ScikitLearnCallbacks(Watcher):
     """Reports each epoch as a task to the callbacks that `set_callbacks` was given."""
 
-    def __init__(self, tasks: CallbackTasks, snapshot: Snapshot) -> None:
+    def __init__(self, tasks: CallbackTasks, snapshot: Copier) -> None:
         self._tasks, self._snapshot = tasks, snapshot
 
     def before_epoch(self) -> None:
         self._tasks.begin("epoch")
 
-    def after_epoch(self, trainer: Trainer) -> bool:
-        return self._tasks.end(lambda: self._snapshot(trainer).__dict__)
+    def after_epoch(self, monitor: Monitor) -> bool:
+        return self._tasks.end(lambda: self._snapshot(monitor).__dict__)
 
 
 @contextlib.contextmanager
 def watchers_of(
     estimator: Any,
-    snapshot: Snapshot,
+    snapshot: Copier,
     callback: Callable[[Any], object] | None,
     data: tuple[Any, Any, Any],
     held_out: tuple[Any, Any, Any] | None,
@@ -113,14 +113,14 @@ def watchers_of(
 
 
 @contextlib.contextmanager
-def announcing_compilation(is_on: bool) -> Iterator[None]:
+def announcing_compilation() -> Iterator[None]:
     """Explain the wait, once, if a kernel is not in the cache."""
 
     @functools.cache
     def announce() -> None:
         print("nbmlp is compiling kernels for this model; later fits reuse them.", file=sys.stderr)
 
-    token = on_compile.set(announce if is_on else on_compile.get())
+    token = on_compile.set(announce)
     try:
         yield
     finally:

@@ -10,14 +10,15 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nbmlp.estimators import parameters, weights
 from nbmlp.estimators.classifier import MLPClassifier
-from nbmlp.estimators.design import bind_design, read_source
+from nbmlp.estimators.model import attributes_of, is_fitted_attribute
+from nbmlp.estimators.preparation import Recipe, prepare
 from nbmlp.estimators.regressor import MLPRegressor
-from nbmlp.estimators.state import State, is_fitted_attribute, new_state
-from nbmlp.network.description import Task, describe_network
+from nbmlp.estimators.targets import Classes, Quantities, Targets
+from nbmlp.network.description import Network, Task
+from nbmlp.network.weights import read_weights
 from nbmlp.training.options import Progress, new_progress
-from nbmlp.training.schedules import RATE_CUT
+from nbmlp.training.solvers.schedules import RATE_CUT
 
 _MOMENTS = {"mean": "ms", "square": "vs", "velocity": "velocities"}  # our names, and theirs
 
@@ -45,12 +46,17 @@ def from_sklearn(model: Any) -> Any:
     kind = MLPClassifier if is_classifier(model) else MLPRegressor
     names = kind().get_params().keys()
     result: Any = kind(**{k: v for k, v in model.get_params(deep=False).items() if k in names})
-    result._validate_params()
-    vars(result).update(_attributes(model))
-    result._state = _state(model, result)
-    network, dtype = result._state["network"], np.dtype(result._state["dtype"])
-    values = weights.from_attributes(vars(result), network, dtype)
-    vars(result).update(weights.to_attributes(values))
+    recipe = Recipe(result, is_incremental=False)
+    recipe.hidden = [len(intercept) for intercept in model.intercepts_[:-1]]
+    dtype = np.dtype(np.float32 if model.coefs_[0].dtype == np.float32 else np.float64)
+    ours, _ = prepare(recipe, None, _targets(model), len(model.coefs_[0]), dtype, is_sparse=False)
+    attributes = _attributes(model)
+    progress = new_progress(check_random_state(result.random_state), recipe.options)
+    progress["n_samples_seen"], progress["n_epochs"] = int(model.t_), len(attributes["loss_curve_"])
+    if optimizer := getattr(model, "_optimizer", None):
+        _take_state(optimizer, ours.network, progress)
+    ours = ours._replace(weights=read_weights(ours.network, attributes, dtype), progress=progress)
+    vars(result).update(attributes | attributes_of(ours))
     return result
 
 
@@ -60,41 +66,22 @@ def _attributes(model: Any) -> dict[str, Any]:
         ["validation_scores_", "validation_loss_curve_", "best_validation_score_", "best_epoch_"]
     )
     attributes |= {"loss_curve_": [model.loss_], "best_loss_": model.loss_}
-    if is_classifier(model):
-        attributes["_sparse_labels"] = bool(model._label_binarizer.sparse_input_)
     return attributes | {k: v for k, v in vars(model).items() if is_fitted_attribute(k)}
 
 
-def _task(model: Any) -> Task:
+def _targets(model: Any) -> Targets:
     if not is_classifier(model):
-        return "regression"
-    if model.out_activation_ == "softmax":
-        return "multiclass"
-    return "binary" if model.n_outputs_ == 1 else "multilabel"
+        return Quantities(len(model.intercepts_[-1]))
+    task: Task = "binary" if model.n_outputs_ == 1 else "multilabel"
+    task = "multiclass" if model.out_activation_ == "softmax" else task
+    return Classes(model.classes_, task, bool(model._label_binarizer.sparse_input_))
 
 
-def _state(model: Any, result: Any) -> State:
-    widths = [len(model.coefs_[0]), *(len(intercept) for intercept in model.intercepts_)]
-    source = read_source(result, is_sparse=False)
-    design = bind_design(source, result._estimator_task, len(widths) - 2)
-    network = describe_network(_task(model), widths, design)
-    dtype = np.dtype(np.float32 if model.coefs_[0].dtype == np.float32 else np.float64)
-    return new_state(dtype, network, source, _progress(model, result))
-
-
-def _progress(model: Any, result: Any) -> Progress:
-    options = parameters.training_options(result, incremental=False)
-    progress = new_progress(check_random_state(result.random_state), options)
-    progress["n_samples_seen"], progress["n_epochs"] = int(model.t_), len(result.loss_curve_)
-    optimizer = getattr(model, "_optimizer", None)
-    if optimizer is None:
-        return progress
-    names = [f"{kind}/{i}" for kind in ("coef", "intercept") for i in range(len(model.coefs_))]
+def _take_state(optimizer: Any, network: Network, progress: Progress) -> None:
     for ours, theirs in _MOMENTS.items():
-        for name, moment in zip(names, getattr(optimizer, theirs, ()), strict=False):
-            progress["moments"][f"{ours}/{name}"] = np.atleast_2d(moment)
+        for parameter, moment in zip(network.listed, getattr(optimizer, theirs, ()), strict=False):
+            progress["moments"][parameter.key(ours)] = np.atleast_2d(moment)
     progress["n_steps"] = int(getattr(optimizer, "t", 0))
     if getattr(optimizer, "lr_schedule", None) == "adaptive":
         cut = optimizer.learning_rate_init / optimizer.learning_rate
         progress["n_rate_cuts"] = round(math.log(cut, RATE_CUT))
-    return progress

@@ -3,11 +3,9 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from nbmlp.estimators.parameters import explicit_dtype
 from nbmlp.export.optional import require
-from nbmlp.export.outputs import Output, describe_outputs, fitted_network, write_outputs
+from nbmlp.export.outputs import Output, describe_outputs, fitted_model, write_outputs
 from nbmlp.export.writer import Writer, element_type
 
 if TYPE_CHECKING:
@@ -39,17 +37,20 @@ def to_onnx(model: Any, *, dtype: Any = "auto") -> "ModelProto":
     ValueError
         If ONNX cannot express the prediction, as with a function from `elementwise`.
     """
-    onnx, network = require("onnx"), fitted_network(model)
-    dtype = explicit_dtype(dtype) or explicit_dtype(model.dtype) or np.dtype(model._state["dtype"])
-    write, outputs = Writer("X", dtype, _OPSET), describe_outputs(model, dtype)
-    results = write_outputs(model, write)
-    if network["task"] == "regression" and network["n_targets"] == 1:
+    onnx = require("onnx")
+    fitted = fitted_model(
+        model, dtype := explicit_dtype(dtype) or explicit_dtype(getattr(model, "dtype", "auto"))
+    )
+    network, dtype = fitted.network, dtype or fitted.dtype
+    write, outputs = Writer("X", dtype, _OPSET), describe_outputs(fitted, dtype)
+    results = write_outputs(fitted, write)
+    if network.task == "regression" and network.n_targets == 1:
         results = [write("Squeeze", *results, write.integers(1))]
         outputs = {"prediction": outputs["prediction"]._replace(shape=())}
     for name, result in zip(outputs, results, strict=True):
         write("Identity", result, output=name)
     proto = onnx.helper.make_model(
-        _graph(write, Output(dtype, network["widths"][:1]), outputs),
+        _graph(write, Output(dtype, network.widths[:1]), outputs),
         producer_name="nbmlp",
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,

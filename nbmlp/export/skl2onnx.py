@@ -1,15 +1,15 @@
 """Importing this module lets skl2onnx convert nbmlp's estimators, and so whole pipelines."""
 
-import copy
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from nbmlp.estimators.classifier import MLPClassifier
+from nbmlp.estimators.model import Model, copy_with
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.export.optional import require
-from nbmlp.export.outputs import describe_outputs, fitted_network, write_outputs
+from nbmlp.export.outputs import describe_outputs, fitted_model, write_outputs
 from nbmlp.export.writer import Writer, element_type
 
 _skl2onnx = require("skl2onnx")
@@ -33,13 +33,12 @@ def _float_type(operator: Any) -> Any:
     return np.float64 if is_double else np.float32
 
 
-def _model(operator: Any) -> Any:
-    """Find the estimator. With the option ``nocl``, its labels are the classes' numbers."""
+def _model(operator: Any) -> Model:
+    """Read the model. With the option ``nocl``, its labels are the classes' numbers."""
     model = operator.raw_operator
     if is_classifier(model) and operator.scope_inst.get_options(model, {"nocl": False})["nocl"]:
-        model = copy.copy(model)
-        model.classes_ = np.arange(len(model.classes_))
-    return model
+        model = copy_with(model, classes_=np.arange(len(model.classes_)))
+    return fitted_model(model, _float_type(operator))
 
 
 def _declare_outputs(operator: Any) -> None:
@@ -51,7 +50,7 @@ def _declare_outputs(operator: Any) -> None:
 
 def _join_inputs(operator: Any, write: Writer) -> None:
     """Make the matrix `write.X`. A data frame arrives as one input for each column."""
-    n_features = fitted_network(operator.raw_operator)["widths"][0]
+    n_features = _model(operator).network.widths[0]
     widths = [x.type.shape[1] if len(x.type.shape or ()) == 2 else None for x in operator.inputs]
     is_known = all(isinstance(width, int) and width for width in widths)
     if is_known and (total := sum(filter(None, widths))) != n_features:

@@ -11,13 +11,15 @@ from sklearn.base import is_classifier
 from sklearn.preprocessing import LabelBinarizer
 
 from nbmlp import registry
-from nbmlp.estimators import weights
 from nbmlp.estimators.design import is_list
-from nbmlp.export.outputs import fitted_network
+from nbmlp.estimators.model import Model, read_model
+from nbmlp.estimators.targets import Classes, Quantities
+from nbmlp.export.outputs import fitted_model
 from nbmlp.graph.nodes import Graph
 from nbmlp.network.description import Network
-from nbmlp.network.layers import INPUT_SCALE
+from nbmlp.network.parameters import INPUT_SCALE, name_of
 from nbmlp.network.parts import Activation, same
+from nbmlp.network.weights import to_attributes
 
 _ACTIVATIONS = "identity", "logistic", "tanh", "relu"
 _CHOICES = {
@@ -56,7 +58,8 @@ def to_sklearn(model: Any) -> Any:
     UserWarning
         If scikit-learn would train it differently. The message names what was left out.
     """
-    network, source = fitted_network(model), model._state["traced_from"]
+    fitted = fitted_model(model)
+    network, source = fitted.network, fitted.source
     activation, link = _activation(source["activation"], network), _link(network)
     obstacles = [name for name in ("normalization", "skip_connections") if source[name]]
     obstacles += ["activation"] * (activation is None) + ["loss"] * (link is None)
@@ -66,9 +69,9 @@ def to_sklearn(model: Any) -> Any:
             "nbmlp.to_onnx can export such a model."
         )
     result = _unfitted(model, activation, _LOSSES.get(str(link), "log_loss"))
-    vars(result).update(_weights(model, link) | _history(model), out_activation_=link)
-    if is_classifier(model):
-        result._label_binarizer = _binarizer(model)
+    vars(result).update(_weights(model, fitted, link) | _history(model), out_activation_=link)
+    if isinstance(fitted.targets, Classes):
+        result._label_binarizer = _binarizer(fitted.targets)
     return result
 
 
@@ -82,7 +85,7 @@ def _activation(given: Any, network: Network) -> str | None:
     """Find scikit-learn's name for the one activation that every hidden layer has."""
     names = {_activation_name(item) for item in (given if is_list(given) else [given])}
     name = names.pop() if len(names) == 1 else None
-    return name if len(network["widths"]) > 2 else name or "identity"
+    return name if len(network.widths) > 2 else name or "identity"
 
 
 def _activation_name(given: Any) -> str | None:
@@ -95,7 +98,7 @@ def _activation_name(given: Any) -> str | None:
 
 def _link(network: Network) -> str | None:
     """Find scikit-learn's name for the function from the raw output to the prediction."""
-    nodes, task = Graph().thaw(network["graph"]), network["task"]
+    nodes, task = Graph().thaw(network.graph), network.task
     if "prediction" not in nodes:
         return {"regression": "identity", "multiclass": "softmax"}.get(task, "logistic")
     raw, prediction = nodes["raw"], nodes["prediction"]
@@ -125,15 +128,13 @@ def _unfitted(model: Any, activation: str | None, loss: str) -> Any:
     return kind(**copy.deepcopy({k: v for k, v in kept.items() if k in theirs}))
 
 
-def _weights(model: Any, link: str | None) -> dict[str, Any]:
+def _weights(estimator: Any, model: Model, link: str | None) -> dict[str, Any]:
     """Copy the weights, with the features' scales and `scale_target` folded in."""
-    state = model._state
-    scaling = None if is_classifier(model) else model._scaling()
-    dtype = scaling.result_type(state["dtype"]) if scaling else np.dtype(state["dtype"])
-    values = weights.from_attributes(vars(model), state["network"], dtype)
-    attributes = copy.deepcopy(weights.to_attributes(values))
+    scaling = model.targets.scaling if isinstance(model.targets, Quantities) else None
+    values = read_model(estimator, scaling.result_type(model.dtype) if scaling else None).weights
+    attributes = copy.deepcopy(to_attributes(model.network, values))
     coefs, intercepts = attributes["coefs_"], attributes["intercepts_"]
-    coefs[0] *= values.get(INPUT_SCALE, np.ones(1)).reshape(-1, 1)
+    coefs[0] *= values.get(name_of(INPUT_SCALE, 0), np.ones(1)).reshape(-1, 1)
     if scaling and link == "identity":
         coefs[-1] *= scaling.scale
         intercepts[-1][:] = scaling.undo(intercepts[-1])
@@ -157,9 +158,9 @@ def _history(model: Any) -> dict[str, Any]:
     }
 
 
-def _binarizer(model: Any) -> LabelBinarizer:
-    if model._state["network"]["task"] != "multilabel":
+def _binarizer(targets: Classes) -> LabelBinarizer:
+    if targets.task != "multilabel":
         # Labels that each occur only once make scikit-learn warn of a regression target.
-        return LabelBinarizer().fit(np.repeat(model.classes_, 3))
-    labels = sparse.identity(len(model.classes_), dtype=int, format="csr")
-    return LabelBinarizer().fit(labels if model._sparse_labels else labels.toarray())
+        return LabelBinarizer().fit(np.repeat(targets.classes, 3))
+    labels = sparse.identity(len(targets.classes), dtype=int, format="csr")
+    return LabelBinarizer().fit(labels if targets.is_sparse else labels.toarray())

@@ -1,67 +1,65 @@
 """Reading a fitted estimator, and checking data against it, without changing it."""
 
-import copy
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.interface import Workspace
-from nbmlp.estimators import inputs, parameters, weights
+from nbmlp.estimators import inputs, parameters
 from nbmlp.estimators.base import BaseMLP
-from nbmlp.network.initialization import Parameters, without_absent
+from nbmlp.estimators.model import Model, kept_model, read_model
+from nbmlp.estimators.predicting import read_features
+from nbmlp.network.initialization import without_absent
+from nbmlp.network.parameters import Weights
+from nbmlp.network.parts import Loss
+from nbmlp.registry import bind, is_available
 from nbmlp.training import device_input, tables
 from nbmlp.training.flat import FlatLayout, Vector
 from nbmlp.training.options import Data
-from nbmlp.training.prediction import load_scalars
+from nbmlp.training.predictor import load_scalars
+
+
+def model_of(estimator: Any) -> Model:
+    """Give a fitted estimator's model, without its weights, and refuse anything else."""
+    if not isinstance(estimator, BaseMLP):
+        raise TypeError(
+            f"model must be an nbmlp.MLPClassifier or nbmlp.MLPRegressor, not {type(estimator)}. "
+            "For a pipeline, pass its last step and the transformed X."
+        )
+    return kept_model(estimator)
 
 
 class Fitted:
-    """An estimator's network, weights and device."""
+    """An estimator's model and device."""
 
-    def __init__(self, model: Any) -> None:
-        if not isinstance(model, BaseMLP):
-            raise TypeError(
-                f"model must be an nbmlp.MLPClassifier or nbmlp.MLPRegressor, not {type(model)}. "
-                "For a pipeline, pass its last step and the transformed X."
-            )
-        check_is_fitted(model)
-        self._model = copy.copy(model)  # encoding targets may set attributes
-        self.network, self.placement = model._state["network"], parameters.placement(model)
+    def __init__(self, estimator: Any) -> None:
+        self._estimator, self.model = estimator, model_of(estimator)
+        self.network, self.placement = self.model.network, parameters.placement(estimator)
         load_scalars(self.network)
         self.layout = FlatLayout(self.network)
-        self.graph, self.shapes = self.network["graph"], tuple(self.network["parameters"].items())
-        self.target_scale = vars(model).get("target_scale_", 1.0)
-        # As in prediction, a float32 model on the CPU follows X unless it was told its type.
-        self._trained_dtype = np.dtype(model._state["dtype"])
-        self._dtype = parameters.explicit_dtype(model.dtype)
-        if self._dtype is None and (self.placement.gpu is not None or self._trained_dtype != "f4"):
-            self._dtype = self._trained_dtype
+        self.target_scale = vars(estimator).get("target_scale_", 1.0)
 
     def features(self, X: Any) -> Any:
-        """Check `X`, and make it a table of the type to compute in."""
-        X = inputs.for_prediction(self._model, X, self._dtype, self.placement)
+        """Check `X`, and make it a table of the type that a prediction would compute in."""
+        X, dtype, _ = read_features(self._estimator, self.model, X)
         if isinstance(X, np.ndarray):  # only the plans of predictions look at the values
             tables.check_finite(X, X.dtype)
         elif isinstance(X, DeviceArray):
             device_input.checked(X, X.dtype, self.placement)
-        is_single = np.result_type(self._trained_dtype, X.dtype) == np.float32
-        return tables.as_table(X, self._dtype or np.dtype(np.float32 if is_single else np.float64))
+        return tables.as_table(X, dtype)
 
     def data(self, X: Any, y: Any, sample_weight: Any = None) -> Data:
         """Check and encode data as `partial_fit` would: `y` may lack some of the classes."""
-        model, network = self._model, self.network
-        X, y = inputs.for_training(model, X, y, self._dtype, self.placement, reset=False)
-        options = {"subset": True} if is_classifier(model) else {}
-        _, n_targets, y = model._encode(y, X.dtype, network, **options)
-        if n_targets != network["n_targets"]:
-            raise ValueError(
-                f"y has {n_targets} columns, but the model was fitted to {network['n_targets']}."
-            )
-        model._check_targets_if_able(y, model._state["traced_from"]["loss"])
-        sample_weight = device_input.to_host(sample_weight, "sample_weight", self.placement)
+        estimator, model = self._estimator, self.model
+        dtype = parameters.explicit_dtype(estimator.dtype)
+        if dtype is None and (self.placement.gpu is not None or model.dtype != np.float32):
+            dtype = model.dtype  # only a float32 model on the CPU follows X
+        given = X, y, sample_weight
+        X, y, sample_weight = inputs.for_training(estimator, given, dtype, self.placement)
+        loss = model.source["loss"]
+        loss = bind(Loss, loss) if is_available(Loss, loss) else None
+        y = model.targets.as_edited(vars(estimator)).encode(y, X.dtype, loss)
         return Data(X, y, tables.as_weights(sample_weight, y))
 
     def vector(self, values: Any, name: str, dtype: Any = float) -> Vector:
@@ -79,13 +77,13 @@ class Fitted:
             )
         return vector
 
-    def parameters(self, dtype: Any, vector: Any = None) -> Parameters:
-        """Read the model's parameters, with the trained ones from `vector` if there is one."""
-        values = weights.from_attributes(vars(self._model), self.network, dtype)
+    def weights(self, dtype: Any, vector: Any = None) -> Weights:
+        """Read the model's weights, with the trained ones from `vector` if there is one."""
+        values = read_model(self._estimator, dtype).weights
         if vector is None:
             return values
         given = self.layout.unpack(self.vector(vector, "weights", dtype))
         return values | without_absent(given, self.network)
 
     def open(self, dtype: Any) -> Workspace:
-        return self.placement.open(dtype, self.network["sizes"])
+        return self.placement.open(dtype, self.network.sizes)

@@ -4,6 +4,7 @@ from typing import Any
 
 from nbmlp.graph.drawing import Sections, as_graphviz, as_text
 from nbmlp.inspection.fitted import Fitted
+from nbmlp.network.parameters import GRADIENT
 from nbmlp.training.objective_plans import FixedObjective
 
 
@@ -23,7 +24,7 @@ def graph_text(model: Any, *, backward: bool = True) -> str:
         A line for each value, with its shape, its operation and any name that it has as a result.
     """
     fitted = Fitted(model)
-    return as_text(_sections(fitted, backward), fitted.network["sizes"])
+    return as_text(_sections(fitted, backward), fitted.network.sizes)
 
 
 def graphviz_source(model: Any, *, backward: bool = True) -> str:
@@ -40,13 +41,13 @@ def graphviz_source(model: Any, *, backward: bool = True) -> str:
         A digraph with a cluster for each pass.
     """
     fitted = Fitted(model)
-    return as_graphviz(_sections(fitted, backward), fitted.network["sizes"])
+    return as_graphviz(_sections(fitted, backward), fitted.network.sizes)
 
 
 def _sections(fitted: Fitted, backward: bool) -> Sections:
-    model = FixedObjective(fitted.graph, fitted.shapes)
+    model = FixedObjective(fitted.network.formulas)
     sections = {"forward": {"raw": model.outputs["raw"]} | model.terms}
     if backward:
-        names = [f"gradient/{name}" for name in model.weights]
+        names = [parameter.key(GRADIENT) for parameter in model.weights]
         sections["backward"] = dict(zip(names, model.gradient(), strict=True))
     return sections

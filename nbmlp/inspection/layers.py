@@ -1,5 +1,6 @@
 """What a fitted network's layers compute, and how large they are."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp.estimators.design import is_list
-from nbmlp.inspection.fitted import Fitted
+from nbmlp.estimators.predicting import predict
+from nbmlp.inspection.fitted import model_of
+from nbmlp.network.description import Network
+from nbmlp.network.parameters import layer_input
 from nbmlp.registry import name_of
 
 
@@ -27,8 +31,8 @@ def hidden_outputs(model: Any, X: Any) -> list[NDArray[Any]]:
     list of ndarray of shape (n_samples, n_units)
         One for each hidden layer, after its normalisation, activation and skip connection.
     """
-    n_hidden = len(Fitted(model).network["widths"]) - 2
-    return model._run(X, *(f"layer/{i + 1}" for i in range(n_hidden)))
+    layers = range(1, len(model_of(model).network.widths) - 1)
+    return predict(model, X, *map(layer_input, layers)) if layers else []
 
 
 def logits(model: Any, X: Any) -> NDArray[Any]:
@@ -47,8 +51,8 @@ def logits(model: Any, X: Any) -> NDArray[Any]:
         The output before the softmax or other link, and before `scale_target` is undone. Two
         classes have one column.
     """
-    Fitted(model)  # for its checks
-    return model._run(X, "raw")[0]
+    model_of(model)  # for its checks
+    return predict(model, X, "raw")[0]
 
 
 class Layer(NamedTuple):
@@ -103,9 +107,9 @@ def summary(model: Any) -> Summary:
     -------
     Summary
     """
-    fitted = Fitted(model)
-    widths, counts = fitted.network["widths"], _count_parameters(fitted)
-    n_hidden, given = len(widths) - 2, model._state["traced_from"]["activation"]
+    fitted = model_of(model)
+    widths, counts = fitted.network.widths, _count_parameters(fitted.network)
+    n_hidden, given = len(widths) - 2, fitted.source["activation"]
     activations = given if is_list(given) else [given] * n_hidden
     labels = [(f"hidden {i}", name_of(activation)) for i, activation in enumerate(activations)]
     labels.append(("output", model.out_activation_))
@@ -117,11 +121,9 @@ def summary(model: Any) -> Summary:
     )
 
 
-def _count_parameters(fitted: Fitted) -> Counter[int]:
+def _count_parameters(network: Network) -> Counter[int]:
     counts: Counter[int] = Counter()
-    output = len(fitted.network["widths"]) - 2
-    for name, values in fitted.layout.unpack(np.empty(fitted.layout.size)).items():
-        layer = output if name.startswith("loss__") else int(name.rpartition("/")[2])
-        mask = fitted.network["values"].get(f"mask/{name}")
-        counts[layer] += values.size if mask is None else int(np.count_nonzero(mask))
+    for parameter in network.formulas.trained:
+        mask, size = network.masks.get(parameter.name), math.prod(network.shape_of(parameter))
+        counts[parameter.layer] += int(size if mask is None else np.count_nonzero(mask))
     return counts

@@ -20,7 +20,7 @@ from nbmlp.training.tables import bind_data
 def _compiled(
     fitted: Fitted, data: Data, weights: Any, load: Callable[[CompiledObjective], None]
 ) -> Iterator[CompiledObjective]:
-    values = fitted.network["values"] | fitted.parameters(data.X.dtype, weights)
+    values = fitted.network.values | fitted.weights(data.X.dtype, weights)
     with contextlib.closing(fitted.open(data.X.dtype)) as workspace:
         compiled = CompiledObjective(workspace, fitted.network, data, np.arange(len(data.y)))
         load(compiled)

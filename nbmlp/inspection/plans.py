@@ -1,27 +1,26 @@
 """Plans that write a derivative for each row to the table ``result``."""
 
+import functools
 from typing import NamedTuple
 
 from nbmlp.graph.calls import Plan
 from nbmlp.graph.derivatives import gradients, propagate_back
-from nbmlp.graph.nodes import ONE, Frozen, Node, ancestors
+from nbmlp.graph.nodes import ONE, Node, ancestors
 from nbmlp.graph.planning import plan
-from nbmlp.graph.symbols import Symbol
 from nbmlp.graph.tangents import tangents
-from nbmlp.network.description import Task
+from nbmlp.network.description import Formulas
 from nbmlp.training.objective_plans import DIRECTION, FixedObjective
-from nbmlp.training.plans import OUTPUTS, Shapes, remember
+from nbmlp.training.outputs import OUTPUTS, finite_input, output_of
+from nbmlp.training.plans import remember
 
-COLUMN = "jacobian/column"  # the input that says which output to differentiate
+SEEDS = "seeds"  # the table that says, for each row, how much each output counts
 TARGET_SCALE = "prediction/scale"  # the input that brings a prediction to the units of y
 
 
 class Subject(NamedTuple):
     """All that these plans depend on. `output` is ``prediction``, ``raw`` or ``loss``."""
 
-    graph: Frozen
-    shapes: Shapes
-    task: Task
+    formulas: Formulas
     output: str
     sparse: tuple[str, ...]  # the tables that are
 
@@ -30,17 +29,15 @@ class _Mapping(FixedObjective):
     """The network as a function from `x` to `output`."""
 
     def __init__(self, subject: Subject) -> None:
-        super().__init__(subject.graph, subject.shapes)
+        super().__init__(subject.formulas)
         self._sparse, nodes = subject.sparse, self.outputs
         (self.x,) = (n for n in ancestors([nodes["raw"]]) if (n.op, n.detail) == ("batch", "X"))
+        self.unscaled = self.output = output_of(
+            self.graph, nodes, subject.formulas.task, subject.output
+        )
         if subject.output in OUTPUTS:
-            linked = Symbol(self.graph, nodes["prediction"]) if "prediction" in nodes else None
-            raw = Symbol(self.graph, nodes["raw"])
-            output = OUTPUTS[subject.output](subject.task, raw, linked).node
-            scale = self.graph.input(TARGET_SCALE, (ONE, output.shape[1]))
-            self.output = self.graph.apply("multiply", output, scale)
-        else:
-            self.output = nodes[subject.output]
+            scale = self.graph.input(TARGET_SCALE, (ONE, self.output.shape[1]))
+            self.output = self.graph.apply("multiply", self.output, scale)
 
     def emit(self, result: Node) -> Plan:
         return plan(self.graph, {}, outputs={"result": result}, sparse=self._sparse)
@@ -53,12 +50,17 @@ def input_gradient_plan(subject: Subject) -> Plan:
 
 
 @remember
-def input_jacobian_plan(subject: Subject) -> tuple[Plan, str]:
-    """Plan the gradient of the output's column `COLUMN`, and name the axis of those columns."""
-    model = _Mapping(subject)
-    graph, axis = model.graph, model.output.shape[1]
-    chosen = graph.apply("equal", graph.index(axis, 1), graph.input(COLUMN))
-    return model.emit(*propagate_back(graph, [(model.output, chosen)], [model.x])), axis
+def _input_jacobian_plan(output: str, formulas: Formulas, is_sparse: bool) -> Plan:
+    model = _Mapping(Subject(formulas, output, ("X",) * is_sparse))
+    graph, value = model.graph, model.unscaled
+    seeds = graph.node("batch", (), value.shape, SEEDS)
+    (slopes,) = propagate_back(graph, [(value, seeds)], [model.x])
+    tallies = [] if is_sparse else [finite_input(graph, model.outputs)]
+    return plan(graph, {}, tallies=tallies, outputs={"result": slopes}, sparse=["X"] * is_sparse)
+
+
+# For a predictor: the gradient of each row's outputs, weighed by its `SEEDS`.
+JACOBIANS = {name: functools.partial(_input_jacobian_plan, name) for name in ("prediction", "raw")}
 
 
 @remember
@@ -71,6 +73,6 @@ def input_jvp_plan(subject: Subject) -> Plan:
 
 @remember
 def weight_jvp_plan(subject: Subject) -> Plan:
-    """Plan the output's change along the inputs ``direction/parameter``."""
+    """Plan the output's change along each parameter's `DIRECTION`."""
     model = _Mapping(subject)
     return model.emit(*tangents(model.graph, [model.output], model.directions()))

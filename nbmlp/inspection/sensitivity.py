@@ -1,7 +1,7 @@
 """How each sample's outputs and loss respond to its inputs, and to the weights."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,20 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
+from nbmlp.backends.cuda.arrays import DeviceArray
+from nbmlp.backends.cuda.device import get_device
+from nbmlp.backends.interface import Workspace
+from nbmlp.estimators.predicting import read_features
 from nbmlp.graph.calls import Plan
 from nbmlp.inspection import plans
-from nbmlp.inspection.fitted import Fitted
+from nbmlp.inspection.fitted import Fitted, model_of
 from nbmlp.network.objective import PER_WEIGHT
+from nbmlp.network.weights import listed_weights
 from nbmlp.training import device_input, tables
 from nbmlp.training.compiled_objective import write_direction
 from nbmlp.training.objective_plans import DIRECTION
-from nbmlp.training.prediction import Forward
+
+_AT_ONCE = 2**21  # elements of the rows that a Jacobian repeats
 
 
 def input_gradient(model: Any, X: Any, y: Any) -> NDArray[Any]:
@@ -39,14 +45,14 @@ def input_gradient(model: Any, X: Any, y: Any) -> NDArray[Any]:
     fitted = Fitted(model)
     data = fitted.data(X, y)
     plan = plans.input_gradient_plan(_subject(fitted, "loss", X=data.X))
-    with _loaded(fitted, plan, data.X) as forward:
-        tables.bind_data(forward.workspace, data)
-        forward.workspace.write({PER_WEIGHT: 1.0})
-        return _result(fitted, plan, forward, data.X)
+    with _loaded(fitted, plan, data.X) as (workspace, run):
+        tables.bind_data(workspace, data)
+        workspace.write({PER_WEIGHT: 1.0})
+        return run()
 
 
 def input_jacobian(model: Any, X: Any, *, output: str = "prediction") -> NDArray[Any]:
-    """Differentiate each sample's outputs with respect to its features, in a pass per output.
+    """Differentiate each sample's outputs with respect to its features.
 
     Parameters
     ----------
@@ -64,15 +70,31 @@ def input_jacobian(model: Any, X: Any, *, output: str = "prediction") -> NDArray
     ndarray of shape (n_samples, n_outputs, n_features)
         Each sample's Jacobian.
     """
-    fitted = Fitted(model)
-    X = fitted.features(X)
-    plan, axis = plans.input_jacobian_plan(_subject(fitted, _checked_output(output), X=X))
-    result = np.empty((fitted.network["sizes"][axis], *X.shape), X.dtype)
-    with _loaded(fitted, plan, X) as forward:
-        for column, slopes in enumerate(result):
-            forward.workspace.write({plans.COLUMN: column})
-            forward(np.arange(X.shape[0]), slopes)
-    return result.swapaxes(0, 1)
+    fitted, request = model_of(model), plans.JACOBIANS[_checked_output(output)]
+    X, dtype, placement = read_features(model, fitted, X)
+    X = X.to_host(get_device(placement.gpu or 0)) if isinstance(X, DeviceArray) else X
+    network, (n_rows, n_features) = fitted.network, X.shape
+    n_outputs = network.widths[-1] if output == "raw" else network.n_targets
+    seeds = np.eye(n_outputs, dtype=dtype)
+    if output != "raw" and "target_scale_" in vars(model):
+        seeds *= model.target_scale_.astype(dtype)
+    arrays = listed_weights(network, vars(model))
+
+    def of_rows(block: Any) -> NDArray[Any]:
+        """Take each row once for each output."""
+        numbers = np.arange(block.shape[0] * n_outputs)
+        tables = block[numbers // n_outputs], seeds[numbers % n_outputs]
+        (slopes,) = fitted.predictor(request, tables, arrays, dtype, placement)
+        return slopes.reshape(-1, n_outputs, n_features)
+
+    X = X.tocsr() if sparse.issparse(X) else X
+    step = max(1, _AT_ONCE // (n_outputs * (n_features + n_outputs)))
+    if n_rows <= step:
+        return of_rows(X)
+    result = np.empty((n_rows, n_outputs, n_features), dtype)
+    for start in range(0, n_rows, step):
+        result[start : start + step] = of_rows(X[start : start + step])
+    return result
 
 
 def input_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction") -> NDArray[Any]:
@@ -95,9 +117,9 @@ def input_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction")
     direction = _like(X, device_input.to_host(direction, "direction", fitted.placement))
     subject = _subject(fitted, _checked_output(output), X=X, **{DIRECTION: direction})
     plan = plans.input_jvp_plan(subject)
-    with _loaded(fitted, plan, X) as forward:
-        forward.workspace.bind(DIRECTION, direction)
-        return _result(fitted, plan, forward, X)
+    with _loaded(fitted, plan, X) as (workspace, run):
+        workspace.bind(DIRECTION, direction)
+        return run()
 
 
 def weight_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction") -> NDArray[Any]:
@@ -119,9 +141,9 @@ def weight_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction"
     X = fitted.features(X)
     direction = fitted.vector(direction, "direction", X.dtype)
     plan = plans.weight_jvp_plan(_subject(fitted, _checked_output(output), X=X))
-    with _loaded(fitted, plan, X) as forward:
-        write_direction(forward.workspace, fitted.layout, direction)
-        return _result(fitted, plan, forward, X)
+    with _loaded(fitted, plan, X) as (workspace, run):
+        write_direction(workspace, fitted.layout, direction)
+        return run()
 
 
 def _checked_output(output: Any) -> str:
@@ -142,21 +164,23 @@ def _like(X: Any, direction: Any) -> Any:
 
 def _subject(fitted: Fitted, output: str, **data: Any) -> plans.Subject:
     names = tuple(name for name, table in data.items() if sparse.issparse(table))
-    return plans.Subject(fitted.graph, fitted.shapes, fitted.network["task"], output, names)
+    return plans.Subject(fitted.network.formulas, output, names)
 
 
 @contextlib.contextmanager
-def _loaded(fitted: Fitted, plan: Plan, X: Any) -> Iterator[Forward]:
-    values = fitted.network["values"] | fitted.parameters(X.dtype)
-    with contextlib.closing(fitted.open(X.dtype)) as workspace:
-        forward = Forward(workspace, plan, X.shape[0])
-        workspace.bind("X", X)
-        workspace.write(values | {plans.TARGET_SCALE: fitted.target_scale})
-        yield forward
-
-
-def _result(fitted: Fitted, plan: Plan, forward: Forward, X: Any) -> NDArray[Any]:
+def _loaded(fitted: Fitted, plan: Plan, X: Any) -> Iterator[tuple[Workspace, Callable[[], Any]]]:
+    """Give a workspace with X and the weights, and a function that runs the plan on every row."""
     (axis,) = (axis for _, op, axis in plan.tables if op == "emit")
-    result = np.empty((X.shape[0], fitted.network["sizes"][axis]), X.dtype)
-    forward(np.arange(X.shape[0]), result)
-    return result
+    result = np.empty((X.shape[0], fitted.network.sizes[axis]), X.dtype)
+    values = fitted.network.values | fitted.weights(X.dtype)
+    with contextlib.closing(fitted.open(X.dtype)) as workspace:
+        routine = workspace.load(plan, min(len(result), workspace.block_rows))
+        workspace.bind("X", X)
+        workspace.bind("result", result)
+        workspace.write(values | {plans.TARGET_SCALE: fitted.target_scale})
+
+        def run() -> NDArray[Any]:
+            routine.run(np.arange(len(result)))
+            return result
+
+        yield workspace, run

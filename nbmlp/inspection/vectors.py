@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from nbmlp.graph.nodes import ONE
 from nbmlp.inspection.fitted import Fitted
+from nbmlp.network.weights import held_shape
 from nbmlp.training.flat import Vector
 
 
@@ -24,7 +24,7 @@ def get_weights(model: Any) -> Vector:
         The values as float64, in the order of `split_weights`.
     """
     fitted = Fitted(model)
-    return fitted.layout.pack(fitted.parameters(float))
+    return fitted.layout.pack(fitted.weights(float))
 
 
 def split_weights(model: Any, vector: Any) -> dict[str, Vector]:
@@ -45,5 +45,7 @@ def split_weights(model: Any, vector: Any) -> dict[str, Vector]:
         vector's order, and are views of it if it is a float64 array.
     """
     fitted = Fitted(model)
-    parts, axes = fitted.layout.unpack(fitted.vector(vector, "vector")), dict(fitted.shapes)
-    return {name: part[0] if axes[name][0] == ONE else part for name, part in parts.items()}
+    parts = fitted.layout.unpack(fitted.vector(vector, "vector"))
+    return {
+        p.name: parts[p.name].reshape(held_shape(fitted.network, p)) for p in fitted.layout.shapes
+    }

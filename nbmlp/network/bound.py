@@ -32,6 +32,7 @@ class Bound(Generic[P]):
     def __init__(self, name: str, part: P) -> None:
         self.name, self.part, self.label = name, part, f"{part.kind} {name!r}"
         self._defaults = part.defaults()
+        self._signatures = [(function, signature(function)) for function in part.functions()]
         attributes = {k: v for k, v in part.attributes().items() if k in self._defaults}
         given = attributes | dict(part.settings)
         self.per_layer = self._lists(given)
@@ -41,8 +42,8 @@ class Bound(Generic[P]):
             self._defaults,
             {k: v for k, v in given.items() if k not in self.per_layer} | firsts,
         )
-        for function in part.functions():
-            for name in self.settings.keys() & (signature(function).inputs or ()):
+        for function, (inputs, _) in self._signatures:
+            for name in self.settings.keys() & (inputs or ()):
                 raise FormulaError.about(function, f"write `*, {name}` to receive that setting")
         self.learnable = {k: v for k, v in self.settings.items() if isinstance(v, Learnable)}
         if isinstance(part, Regularizer):
@@ -89,13 +90,13 @@ class Bound(Generic[P]):
     def call(self, function: Function, *args: Any, **context: Any) -> Any:
         """Call one of the part's functions on plain values."""
         numbers = {name: setting.initial for name, setting in self.learnable.items()}
-        return function(*args, **wanted(function, self.settings | numbers | context))
+        return function(*args, **self.wanted(function, self.settings | numbers | context))
 
-
-def wanted(function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
-    """Pick the values that a function names, and does not already have as its defaults."""
-    defaults = signature(function).defaults.items()
-    return {k: available[k] for k, default in defaults if available.get(k, default) is not default}
+    def wanted(self, function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
+        """Pick the values that a function names, and does not already have as its defaults."""
+        known = (found for own, found in self._signatures if own is function)
+        defaults = (next(known, None) or signature(function)).defaults.items()
+        return {k: available[k] for k, usual in defaults if available.get(k, usual) is not usual}
 
 
 def refuse_conflicts(activation: Bound[Activation], in_use: Collection[str]) -> None:

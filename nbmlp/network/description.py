@@ -1,42 +1,68 @@
 """A traced network as plain data, which a fitted model keeps in place of its plugins."""
 
+import itertools
+import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
 
-from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node, Shape, freeze
+from nbmlp.graph.lazy import Lazy
+from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node, freeze
 from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.bound import Bound
 from nbmlp.network.layers import Design, Layers
 from nbmlp.network.objective import PENALTY_SHARE, training_outputs
-from nbmlp.network.parts import Loss
+from nbmlp.network.parameters import COEF, INTERCEPT, MASK, Parameter, layer_input, penalty_term
+from nbmlp.network.parts import Loss, same
 from nbmlp.network.tracer import Tracer, sample_losses
 
 Task = Literal["binary", "multiclass", "multilabel", "regression"]
 
 
-class Network(TypedDict):
+class Formulas(NamedTuple):
+    """All that a plan depends on. It holds no width, so networks of any size share their plans.
+
+    Attributes
+    ----------
+    graph : Frozen
+        Formulas of the tables ``X``, ``y`` and ``sample_weight``. As in prediction: each
+        `layer_input`; ``raw``; ``prediction``, if the loss has a link; and ``loss``, each sample's
+        weighted loss. For training: ``training_loss`` and each `penalty_term`, whose elements add
+        up to the objective, and what `parameters` lists for each parameter.
+    """
+
+    graph: Frozen
+    parameters: tuple[Parameter, ...]
+    task: Task
+
+    @property
+    def trained(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.is_trained]
+
+    @property
+    def statistics(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if not parameter.is_trained]
+
+    @property
+    def penalties(self) -> list[str]:
+        """The names of the outputs that are penalties."""
+        outputs = dict(self.graph[1])
+        return list(itertools.takewhile(outputs.__contains__, map(penalty_term, itertools.count())))
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
     """Everything that training and prediction need to know of a network, but its weights.
 
     Attributes
     ----------
-    task : str
-        The kind of target.
-    graph : Frozen
-        Formulas of the tables ``X``, ``y`` and ``sample_weight``. As in prediction: ``layer/i``,
-        each layer's input; ``raw``; ``prediction``, if the loss has a link; and ``loss``, each
-        sample's weighted loss. For training: ``training_loss`` and each ``penalty/i``, whose
-        elements add up to the objective; ``gradient/parameter``, if a regularizer modifies those;
-        ``constraint/parameter``, a formula of the input ``stepped/parameter``; and
-        ``statistic/parameter``, the next value of one that is not trained.
+    task, graph, parameters
+        As in `Formulas`.
     sizes : dict
         The length of each axis.
     values : dict
         The settings and constants that the formulas read.
-    parameters : dict
-        The shape of each learned input: ``coef/i``, ``intercept/i``, and ``part__setting/i``.
-    starts : dict
-        The starting value of each learned setting.
     widths : tuple of int
         The number of features, of units in each hidden layer, and of outputs.
     n_targets : int
@@ -49,14 +75,63 @@ class Network(TypedDict):
 
     task: Task
     graph: Frozen
+    parameters: tuple[Parameter, ...]
     sizes: dict[str, int]
     values: dict[str, Any]
-    parameters: dict[str, Shape]
-    starts: dict[str, float]
     widths: tuple[int, ...]
     n_targets: int
     couples_rows: bool
     has_scalars: bool
+
+    @Lazy
+    def formulas(self) -> Formulas:
+        return Formulas(self.graph, self.parameters, self.task)
+
+    @Lazy
+    def groups(self) -> dict[str, list[Parameter]]:
+        """The parameters in each of the lists that users see, by layer."""
+        groups: dict[str, list[Parameter]] = {COEF: [], INTERCEPT: []}
+        for parameter in self.parameters:
+            groups.setdefault(parameter.group, []).append(parameter)
+        return groups
+
+    @Lazy
+    def listed(self) -> list[Parameter]:
+        """The parameters of one of the `groups` after another."""
+        return [parameter for members in self.groups.values() for parameter in members]
+
+    @Lazy
+    def masks(self) -> dict[str, Any]:
+        """The connectivity of each matrix that has one, by the matrix's name."""
+        matrices = [matrix for matrix in self.groups[COEF] if matrix.key(MASK) in self.values]
+        return {matrix.name: self.values[matrix.key(MASK)] for matrix in matrices}
+
+    @Lazy
+    def n_weights(self) -> int:
+        return sum(math.prod(self.shape_of(parameter)) for parameter in self.parameters)
+
+    @Lazy
+    def has_link(self) -> bool:
+        """Whether the loss has its own function from the raw output to the prediction."""
+        return "prediction" in dict(self.graph[1])
+
+    def shape_of(self, parameter: Parameter) -> tuple[int, int]:
+        rows, columns = parameter.shape
+        return self.sizes[rows], self.sizes[columns]
+
+    def is_same_as(self, other: "Network") -> bool:
+        is_alike = (self.formulas, self.sizes) == (other.formulas, other.sizes)
+        return is_alike and same(self.values, other.values)
+
+    def as_plain(self) -> dict[str, Any]:
+        """Give the fields, in containers that any library can save."""
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return plain | {"parameters": tuple(map(tuple, self.parameters))}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Network":
+        parameters: Any = tuple(Parameter(*declared) for declared in plain["parameters"])
+        return cls(**plain | {"parameters": parameters})
 
 
 def describe_network(task: Task, widths: Sequence[int], design: Design) -> Network:
@@ -70,7 +145,7 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
     *inputs, z = layers.forward(layers.weights, x)
     losses = sample_losses(tracer, loss, y, z, layers.weights)
     outputs = {"raw": z.node, "loss": chain(losses, sample_weight).node}
-    outputs |= {f"layer/{i}": h.node for i, h in enumerate(inputs)}
+    outputs |= {layer_input(i): h.node for i, h in enumerate(inputs)}
     if link := loss.part.link:
         result = tracer.call(loss, link, z, weights=layers.weights)
         linked = tracer.conform(link, result, y.node.shape)
@@ -82,8 +157,7 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
         graph=(frozen := freeze(outputs)),
         sizes=graph.sizes,
         values=graph.values | {PENALTY_SHARE: 1.0},
-        parameters=tracer.parameters,
-        starts=tracer.starts,
+        parameters=tuple(tracer.parameters.values()),
         widths=tuple(widths),
         n_targets=n_targets,
         has_scalars=any(op == "scalar" for op, *_ in frozen[0]),

@@ -8,8 +8,8 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from nbmlp.network.description import Network
+from nbmlp.network.parameters import Weights
 
-Parameters = dict[str, NDArray[Any]]  # each 2-D, under its name in the network
 WeightInit = Callable[[RandomState, int, int], NDArray[Any]]
 _AT_ONCE = 2**13  # draws, so that a float32 matrix needs no float64 copy in fresh memory
 
@@ -52,19 +52,13 @@ WEIGHT_INITS: dict[str, WeightInit] = {
 }
 
 
-def shape_of(network: Network, parameter: str) -> tuple[int, int]:
-    rows, columns = network["parameters"][parameter]
-    return network["sizes"][rows], network["sizes"][columns]
+def initial_settings(network: Network) -> Weights:
+    """Fill in each parameter that has a starting value."""
+    settings = [parameter for parameter in network.parameters if parameter.start is not None]
+    return {p.name: np.full(network.shape_of(p), p.start) for p in settings}
 
 
-def initial_settings(network: Network) -> Parameters:
-    """Fill in each learned setting with its starting value."""
-    return {name: np.full(shape_of(network, name), x) for name, x in network["starts"].items()}
-
-
-def without_absent(parameters: Parameters, network: Network) -> Parameters:
+def without_absent(weights: Weights, network: Network) -> Weights:
     """Zero the weights that the connectivity leaves out."""
-    masks = {name: network["values"].get(f"mask/{name}") for name in parameters}
-    return parameters | {
-        k: np.where(m, parameters[k], 0) for k, m in masks.items() if m is not None
-    }
+    masks = network.masks.items()
+    return weights | {k: np.where(mask, weights[k], 0) for k, mask in masks if k in weights}

@@ -11,10 +11,17 @@ from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.bound import Bound, n_pieces
 from nbmlp.network.normalization import Normalization
+from nbmlp.network.parameters import (
+    COEF,
+    INPUT_SCALE,
+    INTERCEPT,
+    MASK,
+    PROJECTION,
+    Parameter,
+    name_of,
+)
 from nbmlp.network.parts import Activation, Function, Loss, Regularizer
-from nbmlp.network.tracer import Tracer, Weights, activate
-
-PROJECTION, INPUT_SCALE = "skip_connections__weights", "input__scale/0"
+from nbmlp.network.tracer import Symbols, Tracer, activate
 
 
 class Design(NamedTuple):
@@ -53,8 +60,6 @@ class Layers:
     ----------
     weights : dict
         Every trained value.
-    matrices : list of (str, int)
-        The name and the layer of those that are weight matrices.
     unpenalized : set
         The names of the matrices that their activations spare from penalties.
     masks : dict
@@ -69,17 +74,16 @@ class Layers:
             self.axes.append(self.axes[-1] if is_added else f"layer{layer}")
         self.axes.append(tracer.graph.axis(widths[-1]))
         tracer.graph.sizes.update(zip(self.axes, widths, strict=True))
-        self.weights: Weights = {}
-        self.matrices: list[tuple[str, int]] = []
+        self.weights: Symbols = {}
         self.unpenalized: set[str] = set()
         self.masks: dict[str, Symbol] = {}
         self.normalization = Normalization(tracer, design.normalization)
-        if design.input_scale_rate:
-            self.weights[INPUT_SCALE] = tracer.parameter(INPUT_SCALE, (ONE, self.axes[0]))
-            tracer.starts[INPUT_SCALE] = 1.0
+        if rate := design.input_scale_rate:
+            shape = ONE, self.axes[0]
+            self.weights |= tracer.declare(INPUT_SCALE, 0, shape, "setting", start=1.0, rate=rate)
         for layer, activation in enumerate(design.activations):
             self._add_hidden(layer, activation)
-        self.weights |= tracer.learned(design.loss, self.axes[-1], 0)
+        self.weights |= tracer.learned(design.loss, self.axes[-1], 0, layer=self.n_hidden)
         self._add_affine(self.n_hidden, self.axes[-1])
 
     def _add_hidden(self, layer: int, activation: Bound[Activation]) -> None:
@@ -95,15 +99,15 @@ class Layers:
             )
         self._add_affine(layer, axis)
         if activation.part.penalize not in (None, True):
-            self.unpenalized.add(f"coef/{layer}")
+            self.unpenalized.add(name_of(COEF, layer))
         self.weights |= self.normalization.add(layer, axis)
         if self.design.skip_connections and below != units:
-            self._add_matrix(f"{PROJECTION}/{layer}", layer, units)
+            self.weights |= self.tracer.declare(PROJECTION, layer, (below, units), "matrix")
 
     def _add_affine(self, layer: int, axis: str) -> None:
-        graph, name, bias = self.tracer.graph, f"coef/{layer}", f"intercept/{layer}"
-        self._add_matrix(name, layer, axis)
-        self.weights[bias] = self.tracer.parameter(bias, (ONE, axis))
+        graph, name = self.tracer.graph, name_of(COEF, layer)
+        self.weights |= self.tracer.declare(COEF, layer, (self.axes[layer], axis), "matrix")
+        self.weights |= self.tracer.declare(INTERCEPT, layer, (ONE, axis), "bias")
         mask = self.design.connectivity[layer] if self.design.connectivity else None
         if mask is not None:
             if mask.shape != (shape := self.weights[name].shape):
@@ -111,43 +115,45 @@ class Layers:
                     f"connectivity[{layer}] has shape {mask.shape}, but with these "
                     f"hidden_layer_sizes and this data, the layer's weights have {shape}."
                 )
-            graph.values[f"mask/{name}"] = mask
-            self.masks[name] = Symbol(graph, graph.input(f"mask/{name}", (self.axes[layer], axis)))
+            matrix = self.tracer.parameters[name]
+            graph.values[matrix.key(MASK)] = mask
+            self.masks[name] = Symbol(graph, graph.input(matrix.key(MASK), matrix.shape))
 
-    def _add_matrix(self, name: str, layer: int, axis: str) -> None:
-        self.weights[name] = self.tracer.parameter(name, (self.axes[layer], axis))
-        self.matrices.append((name, layer))
+    @property
+    def matrices(self) -> list[Parameter]:
+        return [p for p in self.tracer.parameters.values() if p.role == "matrix"]
 
     def methods(self, name: str) -> list[tuple[Bound[Regularizer], Function]]:
         """List the regularizers that have a method, in order."""
         return [(r, method) for r in self.design.regularizers if (method := r.part.method(name))]
 
-    def connected(self, weights: Weights) -> Weights:
+    def connected(self, weights: Symbols) -> Symbols:
         """Take away the slope of absent weights. They are zero already, so the values stay."""
         return weights | {
             name: apply("with_slope", stop_gradient(weights[name]), weights[name], mask)
             for name, mask in self.masks.items()
         }
 
-    def forward(self, weights: Weights, x: Symbol, shares: Symbol | None = None) -> list[Symbol]:
+    def forward(self, weights: Symbols, x: Symbol, shares: Symbol | None = None) -> list[Symbol]:
         """List the input, each hidden layer's output, and the raw output.
 
         For training, `shares` is each row's share of the batch's sample weight.
         """
         weights, outputs = self.connected(weights), [x]
-        x = x * weights[INPUT_SCALE] if INPUT_SCALE in weights else x
+        scale = weights.get(name_of(INPUT_SCALE, 0))
+        x = x if scale is None else x * scale
         for layer in range(self.n_hidden):
             h = self._hidden(weights, x, layer, shares)
             if self.design.skip_connections:
-                projection = weights.get(f"{PROJECTION}/{layer}")
+                projection = weights.get(name_of(PROJECTION, layer))
                 h = h + (x if projection is None else x @ projection)
             outputs.append(x := h)
-        last = self.n_hidden
-        return [*outputs, x @ weights[f"coef/{last}"] + weights[f"intercept/{last}"]]
+        W, b = _affine(weights, self.n_hidden)
+        return [*outputs, x @ W + b]
 
-    def _hidden(self, weights: Weights, x: Symbol, layer: int, shares: Symbol | None) -> Symbol:
+    def _hidden(self, weights: Symbols, x: Symbol, layer: int, shares: Symbol | None) -> Symbol:
         tracer, graph, activation = self.tracer, self.tracer.graph, self.design.activations[layer]
-        W, b = weights[f"coef/{layer}"], weights[f"intercept/{layer}"]
+        W, b = _affine(weights, layer)
         if combine := activation.part.combine:
             result = tracer.call(activation, combine, x, W, b, weights=weights, layer=layer)
             z = tracer.conform(combine, result, (BATCH, W.node.shape[1]))
@@ -163,3 +169,7 @@ class Layers:
             result = tracer.call(regularizer, perturb, h, tracer.rng, weights=weights, layer=layer)
             h = tracer.conform(perturb, result, h.node.shape)
         return h
+
+
+def _affine(weights: Symbols, layer: int) -> tuple[Symbol, Symbol]:
+    return weights[name_of(COEF, layer)], weights[name_of(INTERCEPT, layer)]

@@ -1,14 +1,18 @@
 """Batch and layer normalisation, with PyTorch's definitions and constants."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from nbmlp.graph.nodes import ONE
 from nbmlp.graph.symbols import Symbol
-from nbmlp.network.tracer import Tracer, Weights
+from nbmlp.network.parameters import name_of
+from nbmlp.network.tracer import Symbols, Tracer
 
 EPSILON, MOMENTUM = 1e-5, 0.1
+_SCALE, _SHIFT = "normalization__scale", "normalization__shift"
+MEAN, VARIANCE = "normalization__mean", "normalization__variance"
 
 
 class Normalization:
@@ -25,30 +29,31 @@ class Normalization:
 
     def __init__(self, tracer: Tracer, kind: str | None) -> None:
         self._tracer, self._kind = tracer, kind
-        self.statistics: Weights = {}
-        self.updates: Weights = {}
+        self.statistics: Symbols = {}
+        self.updates: Symbols = {}
 
-    def add(self, layer: int, axis: str) -> Weights:
+    def add(self, layer: int, axis: str) -> Symbols:
         """Make a layer's parameters, and return those that are trained."""
-
-        def make(**starts: float) -> Weights:
-            named = {_name(key, layer): start for key, start in starts.items()}
-            self._tracer.starts |= named
-            return {name: self._tracer.parameter(name, (ONE, axis)) for name in named}
-
-        trained = make(scale=1.0, shift=0.0) if self._kind else {}
-        self.statistics |= make(mean=0.0, variance=1.0) if self._kind == "batch" else {}
+        tracer, shape = self._tracer, (ONE, axis)
+        trained: Symbols = {}
+        if self._kind:
+            trained |= tracer.declare(_SCALE, layer, shape, "setting", start=1.0)
+            trained |= tracer.declare(_SHIFT, layer, shape, "setting", start=0.0)
+        if self._kind == "batch":
+            measured = functools.partial(tracer.declare, is_trained=False)
+            self.statistics |= measured(MEAN, layer, shape, "mean", start=0.0)
+            self.statistics |= measured(VARIANCE, layer, shape, "variance", start=1.0)
         return trained
 
-    def __call__(self, z: Any, weights: Weights, layer: int, shares: Symbol | None) -> Symbol:
+    def __call__(self, z: Any, weights: Symbols, layer: int, shares: Symbol | None) -> Symbol:
         if self._kind is None:
             return z
-        scale, shift = (weights[_name(key, layer)] for key in ("scale", "shift"))
+        scale, shift = weights[name_of(_SCALE, layer)], weights[name_of(_SHIFT, layer)]
         if self._kind == "layer":
             centred = z - np.mean(z, axis=1, keepdims=True)
             variance = np.mean(centred**2, axis=1, keepdims=True)
             return centred * (1 / np.sqrt(variance + EPSILON)) * scale + shift
-        names = _name("mean", layer), _name("variance", layer)
+        names = name_of(MEAN, layer), name_of(VARIANCE, layer)
         mean, variance = (self.statistics[name] for name in names)
         if shares is not None:
             # One row has no variance, so it is treated as in prediction and changes neither.
@@ -60,12 +65,3 @@ class Normalization:
                 self.updates.setdefault(name, old + MOMENTUM * (new - old))
             mean, variance = own_mean, np.where(n > 1, spread, variance)
         return (z - mean) * (scale / np.sqrt(variance + EPSILON)) + shift
-
-
-def is_variance(name: str) -> bool:
-    """Tell a statistic that is a variance from one that is a mean."""
-    return name.startswith("normalization__variance/")
-
-
-def _name(key: str, layer: int) -> str:
-    return f"normalization__{key}/{layer}"

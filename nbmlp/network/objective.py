@@ -13,16 +13,16 @@ from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.bound import Bound
-from nbmlp.network.layers import INPUT_SCALE, Layers
+from nbmlp.network.layers import Layers
+from nbmlp.network.parameters import CONSTRAINT, GRADIENT, STATISTIC, STEPPED, penalty_term
 from nbmlp.network.parts import Function, Regularizer
-from nbmlp.network.tracer import Tracer, Weights, sample_losses
+from nbmlp.network.tracer import Symbols, Tracer, sample_losses
 
 # Inputs that the trainer supplies: one over the batch's sum of sample weights; the share of the
 # penalties that one step carries when several make up one objective; and the scheduled rate.
 PER_WEIGHT, PENALTY_SHARE = "objective/per_weight", "objective/penalty_share"
 LEARNING_RATE = "objective/learning_rate"
 ALPHA = "alpha"  # the name of the penalty that has scikit-learn's scale
-_INPUT_RATE = "setting/input/rate"
 
 
 class Objective:
@@ -34,22 +34,22 @@ class Objective:
     def __init__(
         self,
         tracer: Tracer,
-        terms: Callable[[Weights, Symbol, Symbol], list[Symbol]],
-        modified: Callable[[Weights, Symbol, Symbol], Weights] | None = None,
+        terms: Callable[[Symbols, Symbol, Symbol], list[Symbol]],
+        modified: Callable[[Symbols, Symbol, Symbol], Symbols] | None = None,
     ) -> None:
         self._graph, self._terms, self._modified = tracer.graph, terms, modified
 
-    def gradient(self, weights: Weights, x: Any, y: Any) -> Weights:
+    def gradient(self, weights: Symbols, x: Any, y: Any) -> Symbols:
         """Return the gradient for each weight, as earlier regularizers have modified it."""
         if self._modified:
             return self._modified(weights, x, y)
         return dict(zip(weights, self._differentiate(weights, x, y), strict=False))
 
-    def input_gradient(self, weights: Weights, x: Any, y: Any) -> Any:
+    def input_gradient(self, weights: Symbols, x: Any, y: Any) -> Any:
         """Return the gradient with respect to `x`."""
         return self._differentiate(weights, x, y)[-2]
 
-    def _differentiate(self, weights: Weights, x: Symbol, y: Symbol) -> list[Symbol]:
+    def _differentiate(self, weights: Symbols, x: Symbol, y: Symbol) -> list[Symbol]:
         # Each gets a node of its own, which is neither simplified away nor shared with its equal.
         graph, point = self._graph, [value.node for value in (*weights.values(), x, y)]
         variables = [graph.node("variable", (n,), n.shape, i) for i, n in enumerate(point)]
@@ -60,17 +60,18 @@ class Objective:
         return [Symbol(graph, node) for node in slopes]
 
 
-def penalties(layers: Layers, weights: Weights) -> list[Symbol]:
+def penalties(layers: Layers, weights: Symbols) -> list[Symbol]:
     """List the matrices whose elements the objective gains."""
     tracer, weights, terms = layers.tracer, layers.connected(weights), []
     for regularizer, penalty in layers.methods("penalty"):
         strength = tracer.setting(regularizer, "strength") * scalar(tracer.graph, PENALTY_SHARE)
         if regularizer.name == ALPHA:
             strength = strength * scalar(tracer.graph, PER_WEIGHT) * 0.5
-        for name, layer in layers.matrices:
-            if name in layers.unpenalized:
+        for matrix in layers.matrices:
+            if matrix.name in layers.unpenalized:
                 continue
-            result = tracer.call(regularizer, penalty, weights[name], weights=weights, layer=layer)
+            W = weights[matrix.name]
+            result = tracer.call(regularizer, penalty, W, weights=weights, layer=matrix.layer)
             if not isinstance(result, Symbol):
                 raise FormulaError.about(penalty, "a penalty must return one array")
             terms.append(np.multiply(result, strength))
@@ -86,7 +87,7 @@ def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -
         x is not clean[0] or layers.methods("perturb_hidden") or layers.normalization.statistics
     )
 
-    def terms(at: Weights, x: Symbol, y: Symbol) -> list[Symbol]:
+    def terms(at: Symbols, x: Symbol, y: Symbol) -> list[Symbol]:
         tracer.rng.n_streams, losses = first_stream, plain
         if differs or at is not weights:
             z = layers.forward(at, x, shares)[-1]
@@ -94,14 +95,18 @@ def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -
         return [chain(losses, shares), *penalties(layers, at)]
 
     data_term, *others = terms(weights, x, y)
-    outputs = {"training_loss": data_term} | {f"penalty/{i}": term for i, term in enumerate(others)}
-    outputs |= {f"statistic/{name}": new for name, new in layers.normalization.updates.items()}
+    outputs = {"training_loss": data_term} | {
+        penalty_term(i): term for i, term in enumerate(others)
+    }
+    for name, new in layers.normalization.updates.items():
+        outputs[tracer.parameters[name].key(STATISTIC)] = new
     objective = Objective(tracer, terms)
     for regularizer, method in layers.methods("gradient"):
         modified = functools.partial(_modified_gradient, tracer, regularizer, method, objective)
         objective = Objective(tracer, terms, modified)
     if layers.methods("gradient"):
-        outputs |= {f"gradient/{name}": g for name, g in objective.gradient(weights, x, y).items()}
+        for name, gradient in objective.gradient(weights, x, y).items():
+            outputs[tracer.parameters[name].key(GRADIENT)] = gradient
     return {name: symbol.node for name, symbol in (outputs | _constraints(layers)).items()}
 
 
@@ -121,10 +126,10 @@ def _modified_gradient(
     regularizer: Bound[Regularizer],
     method: Function,
     objective: Objective,
-    weights: Weights,
+    weights: Symbols,
     x: Symbol,
     y: Symbol,
-) -> Weights:
+) -> Symbols:
     result = tracer.call(regularizer, method, objective, weights, x, y, weights=weights)
     if not isinstance(result, dict) or result.keys() != weights.keys():
         raise FormulaError.about(method, "it must return a dict with the keys of `weights`")
@@ -132,12 +137,13 @@ def _modified_gradient(
 
 
 def _constraints(layers: Layers) -> dict[str, Any]:
-    """Trace what becomes of each matrix or scale, as a formula of the input ``stepped/name``."""
+    """Trace what becomes of each matrix, as a formula of its `STEPPED` value."""
     tracer, graph, outputs = layers.tracer, layers.tracer.graph, {}
-    for name, layer in layers.matrices:
+    for matrix in layers.matrices:
+        name, layer = matrix.name, matrix.layer
         previous = layers.weights[name]
         context = {"previous": previous, "learning_rate": scalar(graph, LEARNING_RATE)}
-        stepped = W = Symbol(graph, graph.input(f"stepped/{name}", previous.node.shape))
+        stepped = W = Symbol(graph, graph.input(matrix.key(STEPPED), previous.node.shape))
         for regularizer, constrain in layers.methods("constrain"):
             if regularizer.part.decays and name in layers.unpenalized:
                 continue
@@ -145,9 +151,5 @@ def _constraints(layers: Layers) -> dict[str, Any]:
             W = tracer.conform(constrain, result, previous.node.shape)
         result = np.where(layers.masks[name], W, 0) if name in layers.masks else W
         if result is not stepped:
-            outputs[f"constraint/{name}"] = result
-    if (scale := layers.weights.get(INPUT_SCALE)) is not None:
-        graph.values[_INPUT_RATE] = layers.design.input_scale_rate
-        step = Symbol(graph, graph.input(f"stepped/{INPUT_SCALE}", scale.node.shape)) - scale
-        outputs[f"constraint/{INPUT_SCALE}"] = scale + scalar(graph, _INPUT_RATE) * step
+            outputs[matrix.key(CONSTRAINT)] = result
     return outputs

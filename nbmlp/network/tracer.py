@@ -12,10 +12,11 @@ from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.graph.random import Random
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError, trace
-from nbmlp.network.bound import Bound, wanted
+from nbmlp.network.bound import Bound
+from nbmlp.network.parameters import Parameter, Role, name_of
 from nbmlp.network.parts import Activation, Function, Loss
 
-Weights = dict[str, Any]  # trained values, by the name of the parameter
+Symbols = dict[str, Any]  # trained values, by the name of the parameter
 
 
 class Tracer:
@@ -24,29 +25,33 @@ class Tracer:
     Attributes
     ----------
     parameters : dict
-        The shape of each trained input.
-    starts : dict
-        The starting value of each that is a `Learnable` setting.
+        Those that have been declared, by name.
     """
 
     def __init__(self, multiclass: bool = False) -> None:
         self.graph, self.multiclass = Graph(), multiclass
         self.rng = Random(self.graph)
-        self.parameters: dict[str, Shape] = {}
-        self.starts: dict[str, float] = {}
+        self.parameters: dict[str, Parameter] = {}
         self._numbers: dict[Bound[Any], int] = {}
 
-    def parameter(self, name: str, shape: Shape) -> Symbol:
-        self.parameters[name] = shape
-        return Symbol(self.graph, self.graph.input(name, shape))
+    @property
+    def starts(self) -> dict[str, float]:
+        """The starting value of each parameter that is not drawn."""
+        return {name: p.start for name, p in self.parameters.items() if p.start is not None}
 
-    def learned(self, part: Bound[Any], axis: str, layer: int) -> Weights:
-        """Make the parameters of a part's learnable settings in one layer."""
-        made = {}
+    def declare(self, group: str, number: int, shape: Shape, role: Role, **rest: Any) -> Symbols:
+        """Declare a `Parameter`, which by default belongs to the layer `number`."""
+        name, rest = name_of(group, number), {"layer": number} | rest
+        self.parameters[name] = Parameter(name, shape, role, group, **rest)
+        return {name: Symbol(self.graph, self.graph.input(name, shape))}
+
+    def learned(self, part: Bound[Any], axis: str, number: int, **rest: Any) -> Symbols:
+        """Declare a part's learnable settings, for one of its uses."""
+        made: Symbols = {}
         for setting, learnable in part.learnable.items():
-            name = learned_name(part, setting, layer)
-            made[name] = self.parameter(name, (ONE, axis) if learnable.per == "unit" else SCALAR)
-            self.starts[name] = learnable.initial
+            shape = (ONE, axis) if learnable.per == "unit" else SCALAR
+            group = _group(part, setting)
+            made |= self.declare(group, number, shape, "setting", start=learnable.initial, **rest)
         return made
 
     def setting(self, part: Bound[Any], name: str, layer: int = 0) -> Any:
@@ -64,7 +69,7 @@ class Tracer:
         part: Bound[Any],
         function: Function,
         *args: Any,
-        weights: Weights,
+        weights: Symbols,
         layer: int = 0,
         **context: Any,
     ) -> Any:
@@ -72,7 +77,7 @@ class Tracer:
         available = {name: self.setting(part, name, layer) for name in part.settings}
         available |= {name: weights[learned_name(part, name, layer)] for name in part.learnable}
         available |= {"layer": layer, "multiclass": self.multiclass} | context
-        return trace(self.graph, function, *args, settings=wanted(function, available))
+        return trace(self.graph, function, *args, settings=part.wanted(function, available))
 
     def conform(self, function: Function, result: Any, shape: Shape) -> Symbol:
         """Check that a function returned a matrix of the given shape."""
@@ -103,18 +108,22 @@ class Tracer:
                 )
 
 
+def _group(part: Bound[Any], setting: str) -> str:
+    return f"{part.part.kind}__{setting}"
+
+
 def learned_name(part: Bound[Any], setting: str, layer: int) -> str:
-    return f"{part.part.kind}__{setting}/{layer}"
+    return name_of(_group(part, setting), layer)
 
 
 def activate(
-    tracer: Tracer, activation: Bound[Activation], z: Sequence[Symbol], weights: Weights, layer: int
+    tracer: Tracer, activation: Bound[Activation], z: Sequence[Symbol], weights: Symbols, layer: int
 ) -> Symbol:
     """Apply an activation to its pieces."""
     function, derivative = activation.part.function, activation.part.derivative
     graph, shape = tracer.graph, z[0].node.shape
 
-    def value(at: Weights) -> Symbol:
+    def value(at: Symbols) -> Symbol:
         result = tracer.call(activation, function, *z, weights=at, layer=layer)
         return tracer.conform(function, result, shape)
 
@@ -137,7 +146,7 @@ def activate(
 
 
 def sample_losses(
-    tracer: Tracer, loss: Bound[Loss], y: Symbol, z: Symbol, weights: Weights
+    tracer: Tracer, loss: Bound[Loss], y: Symbol, z: Symbol, weights: Symbols
 ) -> Symbol:
     """Compute a column with each sample's loss."""
     function, graph = loss.part.function, tracer.graph

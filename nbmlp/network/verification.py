@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -11,6 +12,18 @@ from nbmlp.graph.operations import OPERATIONS
 from nbmlp.graph.random import SEED, STEP
 from nbmlp.network.description import Network, Task
 from nbmlp.network.objective import LEARNING_RATE, PENALTY_SHARE, PER_WEIGHT
+from nbmlp.network.parameters import (
+    COEF,
+    CONSTRAINT,
+    GRADIENT,
+    MASK,
+    STATISTIC,
+    STEPPED,
+    Parameter,
+    Role,
+    layer_input,
+    name_of,
+)
 
 _ARITIES = (
     {name: operation.arity for name, operation in OPERATIONS.items()}
@@ -20,8 +33,7 @@ _ARITIES = (
 )
 _SUPPLIED = SEED, STEP, LEARNING_RATE, PER_WEIGHT
 # Buffers are found by name, so no name may be one of the trainer's, whose shape would differ.
-_PARAMETER = re.compile(r"(coef|intercept|\w+__\w+)/\d+")
-_VALUE = re.compile(rf"(setting/|array/|mask/|random/stream).+|{PENALTY_SHARE}")
+_VALUE_PREFIXES = "setting/", "array/", "random/stream"
 
 
 def require(condition: Any, problem: str) -> None:
@@ -31,20 +43,19 @@ def require(condition: Any, problem: str) -> None:
 
 def verify(network: Network) -> None:
     """Raise an error, usually ValueError, unless tracing could have given this network."""
-    require(network.keys() == Network.__annotations__.keys(), "the network has the wrong fields")
-    require(network["task"] in get_args(Task), "the task is unknown")
+    require(network.task in get_args(Task), "the task is unknown")
     _verify_sizes(network)
-    rows, outputs = network["graph"]
-    hash(network["graph"])  # plans are remembered by it
+    rows, outputs = network.graph
+    hash(network.formulas)  # plans are remembered by them
     shapes: list[Shape] = []
     for number, (op, args, shape, detail) in enumerate(rows):
         node = f"node {number}, {op!r},"
         require(op in _ARITIES, f"{node} is not a known operation")
         require(len(args) == _ARITIES[op], f"{node} needs {_ARITIES[op]} arguments")
         require(all(_is_below(i, number) for i in args), f"{node} must follow its arguments")
-        require(_is_shape(shape, {*network["sizes"], BATCH}), f"{node} has an unknown axis")
+        require(_is_shape(shape, {*network.sizes, BATCH}), f"{node} has an unknown axis")
         require(
-            _is_valid(op, [shapes[i] for i in args], shape, detail, network["sizes"]),
+            _is_valid(op, [shapes[i] for i in args], shape, detail, network.sizes),
             f"{node} cannot have the shape {shape} and the detail {detail!r}",
         )
         shapes.append(shape)
@@ -62,15 +73,27 @@ def _is_shape(shape: Any, axes: Any) -> bool:
 
 
 def _verify_sizes(network: Network) -> None:
-    sizes, parameters, widths = network["sizes"], network["parameters"], network["widths"]
+    sizes, widths = network.sizes, network.widths
     require(sizes[ONE] == 1 and BATCH not in sizes, "a reserved axis has been given a length")
     for axis, size in sizes.items():
         require(isinstance(size, int | np.integer) and size > 0, f"axis {axis} has length {size}")
-    for name, shape in parameters.items():
-        require(_PARAMETER.fullmatch(name) and _is_shape(shape, sizes), f"{name} is no parameter")
-    layers = [parameters[f"coef/{layer}"] for layer in range(len(widths) - 1)]
+    for group, members in network.groups.items():
+        for parameter in members:
+            _verify_parameter(parameter, network)
+        require(len({p.name for p in members}) == len(members), f"{group} has a parameter twice")
+    layers = [matrix.shape for matrix in network.groups[COEF]]
     found = (*(sizes[rows] for rows, _ in layers), sizes[layers[-1][1]])
     require(found == widths, f"the layer sizes are both {found} and {widths}")
+
+
+def _verify_parameter(parameter: Parameter, network: Network) -> None:
+    name, shape, role, group, layer, start, is_trained, rate = parameter
+    is_named = group.isidentifier() and name in (name_of(group, layer), name_of(group, 0))
+    is_placed = _is_below(layer, len(network.widths) - 1) and _is_shape(shape, network.sizes)
+    is_cast = role in get_args(Role) and (role == "matrix" or shape[0] == ONE)
+    has_numbers = all(x is None or isinstance(x, Real) for x in (start, rate))
+    is_valid = is_named and is_placed and is_cast and has_numbers and type(is_trained) is bool
+    require(is_valid and name not in network.values, f"{name} is no parameter")
 
 
 def _is_valid(op: str, args: list[Shape], shape: Shape, detail: Any, sizes: Any) -> bool:
@@ -131,14 +154,18 @@ def _is_inside(detail: Any, part: str, whole: str, sizes: Mapping[str, int]) -> 
 
 
 def _verify_inputs(network: Network) -> None:
-    parameters, values, sizes = network["parameters"], network["values"], network["sizes"]
+    values, sizes = network.values, network.sizes
+    others = {PENALTY_SHARE, *(matrix.key(MASK) for matrix in network.groups[COEF])}
     for name, value in values.items():
         is_real = np.asarray(value).dtype.kind in "biuf"
-        require(_VALUE.fullmatch(name) and is_real, f"{name} is no setting")
-    known = dict.fromkeys((*_SUPPLIED, PENALTY_SHARE), SCALAR) | parameters
-    known |= {f"stepped/{name}": shape for name, shape in parameters.items()}
+        require(
+            (name.startswith(_VALUE_PREFIXES) or name in others) and is_real,
+            f"{name} is no setting",
+        )
+    known = dict.fromkeys((*_SUPPLIED, PENALTY_SHARE), SCALAR)
+    known |= {key: p.shape for p in network.parameters for key in (p.name, p.key(STEPPED))}
     layouts: dict[str, list[bool]] = {}
-    for op, _, shape, name in network["graph"][0]:
+    for op, _, shape, name in network.graph[0]:
         if op != "input":
             continue
         require(name in known or name in values, f"nothing supplies the input {name!r}")
@@ -152,15 +179,17 @@ def _verify_inputs(network: Network) -> None:
 
 
 def _verify_outputs(network: Network, shapes: Mapping[str, Shape]) -> None:
-    sizes, widths = network["sizes"], network["widths"]
+    sizes, widths = network.sizes, network.widths
     columns = {"raw": widths[-1], "loss": 1, "training_loss": 1}
-    columns |= {f"layer/{layer}": width for layer, width in enumerate(widths[:-1])}
-    require(shapes.keys() >= columns.keys(), "an output is missing")
-    columns["prediction"] = network["n_targets"]
+    columns |= {layer_input(layer): width for layer, width in enumerate(widths[:-1])}
+    measured = {parameter.key(STATISTIC) for parameter in network.formulas.statistics}
+    require(shapes.keys() >= {*columns, *measured}, "an output is missing")
+    columns["prediction"] = network.n_targets
+    kinds, penalties = (GRADIENT, CONSTRAINT, STATISTIC), network.formulas.penalties
+    of_parameters = {p.key(kind): p.shape for p in network.parameters for kind in kinds}
     for name, shape in shapes.items():
-        kind, _, parameter = name.partition("/")
-        if kind in ("gradient", "constraint", "statistic"):
-            fits = shape == network["parameters"].get(parameter)
+        if name in of_parameters:
+            fits = shape == of_parameters[name]
         else:
-            fits = kind == "penalty" or (shape[0], sizes.get(shape[1])) == (BATCH, columns[name])
+            fits = name in penalties or (shape[0], sizes.get(shape[1])) == (BATCH, columns[name])
         require(fits, f"the output {name!r} cannot have the shape {shape}")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp.estimators import class_weights, parameters
+from nbmlp.estimators.preparation import Recipe
 from nbmlp.estimators.scaling import tamed
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.tabular import folds, recipe, shrinking
@@ -130,8 +131,7 @@ class Bagging:
         member.set_params(**recipe.default_params(n_rows, length)).set_params(**own)
         member.set_params(random_state=seed)
         try:
-            member._validate_params()
-            parameters.training_options(member, incremental=False)
+            Recipe(member, is_incremental=False)  # for its checks
         except InvalidParameterError as error:
             error.add_note("The members have defaults of their own, which member_params replaces.")
             raise

@@ -13,8 +13,8 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators import parameters
+from nbmlp.estimators.model import copy_with, unfitted_copy, without_optimizer
 from nbmlp.estimators.saving import from_saved, to_saved
-from nbmlp.estimators.state import is_fitted_attribute
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.tabular import columns, names, storage
 from nbmlp.tabular.bagging import Bagging
@@ -134,16 +134,12 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("Validation data need both X_val and y_val.")
-        started, before = time.monotonic(), dict(vars(self))
+        started = time.monotonic()
         self._validate_params()
-        self.__dict__ = {k: v for k, v in before.items() if not is_fitted_attribute(k)}
-        try:
-            given = self._read(X, y, sample_weight, groups)
-            validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-            self._fit(given, validation, started)
-        except BaseException:
-            self.__dict__ = before
-            raise
+        draft = unfitted_copy(self)
+        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
+        draft._fit(draft._read(X, y, sample_weight, groups), validation, started)
+        self.__dict__ = draft.__dict__
         return self
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Rows:
@@ -180,9 +176,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
             progress=self.progress,
         )
         members, self._shrinkage = bagging.train(self.n_estimators, len(data.y) - n_rows, seed)
-        for member in members:
-            member._forget_optimizer()
-        self.estimators_ = members
+        self.estimators_ = [without_optimizer(member) for member in members]
 
     def _with_validation(self, data: Prepared, X: Any, y: Any, sample_weight: Any) -> Prepared:
         """Encode the validation rows as `predict` would, and put them after the training rows."""
@@ -229,7 +223,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         """Make a member follow this estimator's `device` and `n_jobs`, which may have changed."""
         if (member.device, member.n_jobs) == (self.device, self.n_jobs):
             return member
-        return member._view(device=self.device, n_jobs=self.n_jobs)
+        return copy_with(member, device=self.device, n_jobs=self.n_jobs)
 
 
 def _as_vector(y: Any, table: Table, reader: str) -> NDArray[Any]:

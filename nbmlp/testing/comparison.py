@@ -16,7 +16,7 @@ from nbmlp.graph.random import SEED, STEP, Random
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.bound import Bound
 from nbmlp.network.parts import Function
-from nbmlp.network.tracer import Tracer, Weights, learned_name
+from nbmlp.network.tracer import Symbols, Tracer, learned_name
 
 N_ROWS = 7
 _TOLERANCES = {"float64": (1e-9, 1e-5), "float32": (2e-4, 2e-3)}  # for values, for derivatives
@@ -90,7 +90,7 @@ def compare(case: Case, device: str) -> list[str]:
 
 
 def _mixture(shape: tuple[int, ...]) -> Array:
-    """Weights for a result's elements. A plain sum would hide a softmax's derivative."""
+    """Symbols for a result's elements. A plain sum would hide a softmax's derivative."""
     return np.random.default_rng(1).uniform(0.5, 1.5, shape)
 
 
@@ -140,7 +140,7 @@ def _context(args: Sequence[Any]) -> dict[str, Any]:
     return {"previous": args[0], "learning_rate": 0.1}
 
 
-def _trace(case: Case, tracer: Tracer, learned: Weights, symbols: list[Symbol]) -> tuple[Any, ...]:
+def _trace(case: Case, tracer: Tracer, learned: Symbols, symbols: list[Symbol]) -> tuple[Any, ...]:
     if case.trace:
         return case.trace(tracer, learned, *symbols)
 

@@ -11,7 +11,7 @@ from nbmlp.network.bound import Bound, n_pieces
 from nbmlp.network.description import count_outputs
 from nbmlp.network.objective import Objective
 from nbmlp.network.parts import Activation, Function, Loss, Part, Regularizer
-from nbmlp.network.tracer import Tracer, Weights, activate, sample_losses
+from nbmlp.network.tracer import Symbols, Tracer, activate, sample_losses
 from nbmlp.testing.comparison import N_ROWS, Array, Call, Case, ContractError, Input, compare
 
 _WIDTH = 19  # more than any vector holds, and a multiple of none
@@ -43,7 +43,7 @@ def check_activation(activation: Any, device: str = "cpu") -> list[str]:
     part = registry.bind(Activation, activation)
     z = [Input(f"z{i + 1}", _normal(_WIDTH, seed=i)) for i in range(n_pieces(part))]
 
-    def trace(tracer: Tracer, learned: Weights, *z: Any) -> tuple[Any]:
+    def trace(tracer: Tracer, learned: Symbols, *z: Any) -> tuple[Any]:
         return (activate(tracer, part, z, learned, 0),)
 
     passed = compare(Case("activation", part, z, _calling(part.part.function), trace), device)
@@ -82,7 +82,7 @@ def check_loss(loss: Any, device: str = "cpu") -> list[str]:
     def run(call: Call, rng: Any, y: Array, z: Array) -> tuple[Array]:
         return (np.reshape(call(part.part.function, y, z), (N_ROWS, -1)).sum(axis=1),)
 
-    def trace(tracer: Tracer, learned: Weights, y: Any, z: Any) -> tuple[Any]:
+    def trace(tracer: Tracer, learned: Symbols, y: Any, z: Any) -> tuple[Any]:
         return (sample_losses(tracer, part, y, z, learned),)
 
     for name, y, multiclass in _targets(part):
@@ -167,10 +167,10 @@ def _targets(loss: Bound[Loss]) -> Iterator[tuple[str, Array, bool]]:
 class _LeastSquares:
     """The `Objective` of a linear model, on arrays."""
 
-    def gradient(self, weights: Weights, x: Array, y: Array) -> Weights:
+    def gradient(self, weights: Symbols, x: Array, y: Array) -> Symbols:
         return {"coef/0": x.T @ (x @ weights["coef/0"] - y)}
 
-    def input_gradient(self, weights: Weights, x: Array, y: Array) -> Array:
+    def input_gradient(self, weights: Symbols, x: Array, y: Array) -> Array:
         return (x @ weights["coef/0"] - y) @ weights["coef/0"].T
 
 
@@ -184,7 +184,7 @@ def _traced_gradient(
     part: Bound[Regularizer],
     method: Function,
     tracer: Tracer,
-    learned: Weights,
+    learned: Symbols,
     W: Any,
     *batch: Any,
 ) -> tuple[Any]:

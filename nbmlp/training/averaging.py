@@ -9,26 +9,27 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.network.initialization import Parameters
+from nbmlp.network.description import Network
+from nbmlp.network.parameters import Weights
 from nbmlp.training.options import Options, Progress
 
-ITERATE = "iterate"
+ITERATE = "iterate"  # the `Parameter.key` of that copy
 SHARE = "optimizer/share"  # the input that holds each step's share of the average
 
 
-def fingerprint(parameters: Parameters) -> int:
+def fingerprint(weights: Weights) -> int:
     """Summarise the averaged weights, to notice if a user edits them."""
-    return sum(zlib.crc32(np.ascontiguousarray(value).data) for value in parameters.values())
+    return sum(zlib.crc32(np.ascontiguousarray(value).data) for value in weights.values())
 
 
-def iterates(parameters: Parameters, progress: Progress) -> Parameters:
+def iterates(network: Network, weights: Weights, progress: Progress) -> Weights:
     """Return the weights that the optimiser carries on from: its own, unless those are stale."""
-    names = {name: f"{ITERATE}/{name}" for name in parameters}
-    is_known = all(iterate in progress["moments"] for iterate in names.values())
-    if is_known and progress["fingerprint"] == fingerprint(parameters):
-        return {iterate: progress["moments"][iterate] for iterate in names.values()}
+    keys = {parameter.key(ITERATE): parameter.name for parameter in network.parameters}
+    is_known = progress["moments"].keys() >= keys.keys()
+    if is_known and progress["fingerprint"] == fingerprint(weights):
+        return {key: progress["moments"][key] for key in keys}
     progress["first_averaged"] = None
-    return {iterate: parameters[name] for name, iterate in names.items()}
+    return {key: weights[name] for key, name in keys.items()}
 
 
 def shares(options: Options, progress: Progress, seen: NDArray[np.int64]) -> NDArray[np.float64]:

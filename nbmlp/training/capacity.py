@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from nbmlp.network.description import Network
-from nbmlp.network.initialization import shape_of
 from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import Data, Options
 
@@ -52,23 +51,19 @@ def _cgroup_limit_files() -> Iterator[Path]:
                 yield _CGROUP_MOUNT / controller / enclosing / name
 
 
-def count_weights(network: Network) -> int:
-    return sum(math.prod(shape_of(network, name)) for name in network["parameters"])
-
-
 def check_fits(network: Network, data: Data, options: Options) -> None:
     """Raise MemoryError if training needs more than there is. The estimate errs on the low side."""
-    n_weights = count_weights(network)
+    n_weights = network.n_weights
     needed = 8 * n_weights  # the starting values, in float64
     if options.placement.gpu is None:  # a device refuses its own share as it is allocated
         optimizer = OPTIMIZERS.get(options.solver)
         n_copies = 1 + len(optimizer.moments) if optimizer else 2
-        n_outputs = _rows_at_once(network, len(data.y), options) * sum(network["widths"][1:])
+        n_outputs = _rows_at_once(network, len(data.y), options) * sum(network.widths[1:])
         needed += data.y.itemsize * (n_copies * n_weights + n_outputs)
     needed += 8 * n_weights * _FULL_BATCH_VECTORS.get(options.solver, 0)
     if needed > memory_limit():
         raise MemoryError(
-            f"A network with layer sizes {network['widths']} has {n_weights:,} parameters, and "
+            f"A network with layer sizes {network.widths} has {n_weights:,} parameters, and "
             f"training it takes at least {needed / 2**30:,.1f} GiB of memory, but the limit here "
             f"is {memory_limit() / 2**30:,.1f} GiB. Use smaller hidden_layer_sizes, fewer "
             "features, or float32."
@@ -80,4 +75,4 @@ def _rows_at_once(network: Network, n_samples: int, options: Options) -> int:
     if options.solver not in OPTIMIZERS:
         return min(n_samples, _FEWEST_BLOCK_ROWS)
     n_rows = min(n_samples, options.rows_per_batch)
-    return n_rows if network["couples_rows"] else min(n_rows, _FEWEST_BLOCK_ROWS)
+    return n_rows if network.couples_rows else min(n_rows, _FEWEST_BLOCK_ROWS)

@@ -1,6 +1,7 @@
 """The objective over many rows, and its derivatives, as functions of a flat vector."""
 
 import math
+from threading import Event
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,12 +28,18 @@ class CompiledObjective:
     _curvature: Routine
 
     def __init__(
-        self, workspace: Workspace, network: Network, data: Data, rows: NDArray[np.int64]
+        self,
+        workspace: Workspace,
+        network: Network,
+        data: Data,
+        rows: NDArray[np.int64],
+        stop: Event | None = None,
     ) -> None:
+        self._stop = stop
         self.layout, self._workspace, self._rows = FlatLayout(network), workspace, rows
         self._block_rows = min(len(rows), workspace.block_rows)
         self._sample_weight = data.sample_weight
-        self._key = network["graph"], tuple(network["parameters"].items()), is_sparse(data.X)
+        self._key = network.formulas, is_sparse(data.X)
 
     def load(self, with_gradient: bool = True) -> None:
         """Prepare `value`, or else `value_and_gradient`."""
@@ -68,12 +75,14 @@ class CompiledObjective:
         return self._total(self._curvature)
 
     def _total(self, routine: Routine) -> Vector:
-        workspace, totals = self._workspace, {k: f"{TOTAL}/{k}" for k in self.layout.shapes}
-        workspace.write(dict.fromkeys(totals.values(), 0.0))
-        routine.run(self._rows)
-        return self.layout.pack({k: workspace.read(name, copy=False) for k, name in totals.items()})
+        workspace, parameters = self._workspace, self.layout.shapes
+        workspace.write({p.key(TOTAL): 0.0 for p in parameters})
+        routine.run(self._rows, stop=self._stop)
+        totals = {p.name: workspace.read(p.key(TOTAL), copy=False) for p in parameters}
+        return self.layout.pack(totals)
 
 
 def write_direction(workspace: Workspace, layout: FlatLayout, direction: Vector) -> None:
     """Say along what the weights move."""
-    workspace.write({f"{DIRECTION}/{k}": part for k, part in layout.unpack(direction).items()})
+    parts = layout.unpack(direction)
+    workspace.write({p.key(DIRECTION): parts[p.name] for p in layout.shapes})

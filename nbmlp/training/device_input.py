@@ -15,6 +15,7 @@ from nbmlp.graph.calls import Plan
 from nbmlp.graph.nodes import BATCH, Graph
 from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol
+from nbmlp.training.selection import Rows, locate
 
 
 def on_device(values: Any, name: str, placement: Placement) -> DeviceArray | None:
@@ -58,3 +59,24 @@ def checked(X: DeviceArray, dtype: Any, placement: Placement) -> DeviceArray:
         if routine.take_tally():
             raise ValueError(f"Input X contains NaN, infinity or a value too large for {X.dtype}.")
     return dataclasses.replace(X, is_ready=True)
+
+
+@functools.cache
+def _copying_plan() -> Plan:
+    graph = Graph()
+    return plan(graph, {}, outputs={"rows": graph.node("batch", (), (BATCH, "features"), "X")})
+
+
+def rows_on_host(X: Any, rows: Rows, placement: Placement) -> Any:
+    """Copy some rows of training data, wherever those lie."""
+    table, rows = locate(X, rows)
+    if not isinstance(table, DeviceArray):
+        return table[rows]
+    result = np.empty((len(rows), table.shape[1]), table.dtype)
+    sizes = Graph().sizes | {"features": table.shape[1]}
+    with crew.alone(), contextlib.closing(placement.open(table.dtype, sizes)) as workspace:
+        routine = workspace.load(_copying_plan(), min(len(rows), workspace.block_rows))
+        workspace.bind("X", table)
+        workspace.bind("rows", result)
+        routine.run(rows)
+    return result

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp.network.description import Network
-from nbmlp.network.initialization import Parameters, shape_of
+from nbmlp.network.parameters import Weights
 
 Vector = NDArray[np.float64]
 
@@ -23,17 +23,16 @@ class FlatLayout:
     """
 
     def __init__(self, network: Network) -> None:
-        outputs = dict(network["graph"][1])
-        trained = [name for name in network["parameters"] if f"statistic/{name}" not in outputs]
-        self.shapes = {name: shape_of(network, name) for name in trained}
+        self.shapes = {p: network.shape_of(p) for p in network.formulas.trained}
         self.size = sum(map(math.prod, self.shapes.values()))
 
-    def pack(self, parameters: Parameters) -> Vector:
-        return np.concatenate([parameters[name] for name in self.shapes], axis=None, dtype=float)
+    def pack(self, weights: Weights) -> Vector:
+        return np.concatenate([weights[p.name] for p in self.shapes], axis=None, dtype=float)
 
-    def unpack(self, vector: Vector) -> Parameters:
+    def unpack(self, vector: Vector) -> Weights:
         """Return views of `vector`."""
-        parameters, start = {}, 0
-        for name, shape in self.shapes.items():
-            parameters[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
-        return parameters
+        weights, start = {}, 0
+        for parameter, shape in self.shapes.items():
+            stop = start + math.prod(shape)
+            weights[parameter.name], start = vector[start:stop].reshape(shape), stop
+        return weights

@@ -1,73 +1,63 @@
-"""What the solvers share when their data are in this process: a workspace, and validation rows."""
+"""Opening a solver and its judge on data that are in this process."""
 
-import abc
+import contextlib
 import copy
 
 from nbmlp.backends.interface import Workspace
-from nbmlp.network.description import Network
-from nbmlp.network.initialization import Parameters
-from nbmlp.training.options import Data, Options, Progress
-from nbmlp.training.selection import Rows, is_sparse, reading
-from nbmlp.training.tables import bind_data
-from nbmlp.training.trainer import Trainer
-from nbmlp.training.validation import Judge, Scores, SeparateValidator, Validation, Validator, split
+from nbmlp.network.parameters import Weights
+from nbmlp.training.options import Data, Progress
+from nbmlp.training.selection import Rows, reading
+from nbmlp.training.solvers import FULL_BATCH_SOLVERS
+from nbmlp.training.solvers.base import Problem, Solver
+from nbmlp.training.solvers.stochastic import Stochastic
+from nbmlp.training.validation import Judge, Validation, Validator, separate_validator, split
 
 
-class LocalTrainer(Trainer):
-    """Trains on one table. A solver's subclass supplies the plan and the loop."""
+def open_solver(
+    problem: Problem,
+    weights: Weights,
+    progress: Progress,
+    validation: Validation,
+    cleanup: contextlib.ExitStack,
+    earlier: Solver | None = None,
+) -> tuple[Solver, Judge | None]:
+    """Load all that a fit needs, unless the solver of an `earlier` call can resume."""
+    network, options, data = problem[:3]
 
-    def __init__(
-        self,
-        network: Network,
-        parameters: Parameters,
-        progress: Progress,
-        data: Data,
-        options: Options,
-        validation: Validation,
-    ) -> None:
-        validates = options.early_stopping or bool(validation.data)
-        super().__init__(network, parameters, progress, options, validates)
-        self.data, self.validation, self.is_sparse = data, validation, is_sparse(data.X)
-        self.shapes = tuple(network["parameters"].items())
-
-    @abc.abstractmethod
-    def _load(self) -> None:
-        """Load the solver's plan, and write whatever inputs only it knows of."""
-
-    def _open_workspace(self, data: Data) -> Workspace:
-        workspace = self.options.placement.open(data.X.dtype, self.network["sizes"])
-        self.cleanup.callback(workspace.close)
+    def open_workspace(data: Data) -> Workspace:
+        workspace = options.placement.open(data.X.dtype, network.sizes)
+        cleanup.callback(workspace.close)
         return reading(data.X, workspace)
 
-    def _prepare(self) -> None:
-        self.workspace = self._open_workspace(self.data)
-        workspace, network, (scoring, separate) = self.workspace, self.network, self.validation
-        self.rows: Rows | None = None  # the training rows, unless they are all of them
-        if separate:
-            second = self._open_workspace(separate)
-            self._validator = SeparateValidator(second, network, separate, scoring)
-        elif self.options.early_stopping:
-            self.rows, held_out = self._split()
-            self._validator = Validator(workspace, network, self.data, held_out, scoring)
-        self.n_rows = len(self.data.y if self.rows is None else self.rows)
-        self._load()
-        bind_data(workspace, self.data)
-        workspace.write(network["values"] | self.parameters)
-        self.parameters = {}  # the workspace has them, and fresh memory is slow to touch
+    judge: Judge | None = None
+    if isinstance(earlier, Stochastic) and earlier.can_resume(problem, progress):
+        solver = earlier
+    else:
+        workspace = open_workspace(data)
+        if held_out := validation.data:
+            judge = separate_validator(
+                open_workspace(held_out), network, held_out, validation.scoring
+            )
+        elif options.early_stopping:
+            progress = progress.copy()
+            training, rows = _split(problem, progress)
+            problem = problem._replace(rows=training)
+            judge = Validator(workspace, network, data, rows, validation.scoring)
+        problem = problem._replace(is_scored=judge is not None)
+        if options.solver in FULL_BATCH_SOLVERS:
+            return FULL_BATCH_SOLVERS[options.solver](workspace, problem, weights, progress), judge
+        solver = Stochastic(workspace, problem, progress)
+    solver.start(problem, weights, progress)
+    cleanup.callback(solver.close)
+    return solver, judge
 
-    def _score_other(self, validator: Judge, weights: Parameters) -> Scores:
-        own = self._read_weights()
-        self.workspace.write(weights)  # where held-out rows are scored
-        scores = super()._score_other(validator, weights)
-        self.workspace.write(own)
-        return scores
 
-    def _split(self) -> tuple[Rows, Rows]:
-        random_state = self.progress["random_state"]
-        if self.progress["split"] is None:
-            self.progress["split"] = random_state.get_state(legacy=False)
-        else:  # replay the first draw, so that no row that was trained on is held out
-            random_state = copy.deepcopy(random_state)
-            random_state.set_state(self.progress["split"])
-        task, fraction = self.network["task"], self.options.validation_fraction
-        return split(self.data, task, fraction, random_state)
+def _split(problem: Problem, progress: Progress) -> tuple[Rows, Rows]:
+    random_state = progress["random_state"]
+    if progress["split"] is None:
+        progress["split"] = random_state.get_state(legacy=False)
+    else:  # replay the first draw, so that no row that was trained on is held out
+        random_state = copy.deepcopy(random_state)
+        random_state.set_state(progress["split"])
+    fraction = problem.options.validation_fraction
+    return split(problem.data, problem.network.task, fraction, random_state)

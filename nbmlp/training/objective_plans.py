@@ -1,6 +1,6 @@
 """Plans of the objective without perturbations, and of its first and second derivatives.
 
-A step handles one block of rows. It adds to the tally, or to the inputs ``total/parameter``.
+A step handles one block of rows. It adds to the tally, or to each parameter's `TOTAL`.
 """
 
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from nbmlp.graph.derivatives import gradients, propagate_back
 from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node
 from nbmlp.graph.planning import plan
 from nbmlp.graph.tangents import tangents
+from nbmlp.network.description import Formulas
 from nbmlp.network.objective import PER_WEIGHT
-from nbmlp.training.plans import TOTAL, Shapes, remember
+from nbmlp.training.plans import TOTAL, remember
 
-DIRECTION = "direction"  # a prefix to the name of a parameter
+DIRECTION = "direction"  # the `Parameter.key` of the input that says along what it moves
 
 
 class FixedObjective:
@@ -24,27 +25,23 @@ class FixedObjective:
     outputs : dict
         The network's named values. ``loss`` is scaled by one over the sum of sample weights.
     weights : dict
-        Each trained parameter.
+        The input of each trained parameter.
     terms : dict
         The named values whose elements add up to the objective.
     """
 
-    def __init__(self, frozen: Frozen, shapes: Shapes) -> None:
-        self.graph = graph = Graph()
-        self.outputs = outputs = _thaw_with_shares(graph, frozen)
-        self.weights = {
-            name: graph.input(name, shape)
-            for name, shape in shapes
-            if f"statistic/{name}" not in outputs
-        }
-        self.terms = {k: x for k, x in outputs.items() if k == "loss" or k.startswith("penalty/")}
+    def __init__(self, formulas: Formulas) -> None:
+        self.graph = Graph()
+        self.outputs = _thaw_with_shares(self.graph, formulas.graph)
+        self.weights = {p: self.graph.input(p.name, p.shape) for p in formulas.trained}
+        self.terms = {name: self.outputs[name] for name in ("loss", *formulas.penalties)}
 
     def gradient(self) -> list[Node]:
         return gradients(self.graph, self.terms.values(), list(self.weights.values()))
 
     def directions(self) -> dict[Node, Node]:
         """Give each weight an input to move along."""
-        return {w: self.graph.input(f"{DIRECTION}/{k}", w.shape) for k, w in self.weights.items()}
+        return {w: self.graph.input(p.key(DIRECTION), p.shape) for p, w in self.weights.items()}
 
     def hessian_product(self) -> list[Node]:
         return tangents(self.graph, self.gradient(), self.directions())
@@ -60,7 +57,7 @@ class FixedObjective:
 
     def accumulate(self, values: Sequence[Node]) -> dict[str, Node]:
         """Make the updates that add a value to each weight's total."""
-        named = zip((f"{TOTAL}/{name}" for name in self.weights), values, strict=True)
+        named = zip((p.key(TOTAL) for p in self.weights), values, strict=True)
         return {k: self.graph.apply("add", self.graph.input(k, x.shape), x) for k, x in named}
 
 
@@ -73,16 +70,16 @@ def _thaw_with_shares(graph: Graph, frozen: Frozen) -> dict[str, Node]:
 
 
 @remember
-def objective_plan(frozen: Frozen, shapes: Shapes, sparse: bool, with_gradient: bool) -> Plan:
+def objective_plan(formulas: Formulas, sparse: bool, with_gradient: bool) -> Plan:
     """Plan tallying the objective, and perhaps totalling its gradient."""
-    model = FixedObjective(frozen, shapes)
+    model = FixedObjective(formulas)
     updates = model.accumulate(model.gradient()) if with_gradient else {}
     return plan(model.graph, updates, tallies=list(model.terms.values()), sparse=["X"] * sparse)
 
 
 @remember
-def curvature_plan(frozen: Frozen, shapes: Shapes, sparse: bool, gauss_newton: bool) -> Plan:
-    """Plan totalling the product of the curvature with the inputs ``direction/parameter``."""
-    model = FixedObjective(frozen, shapes)
+def curvature_plan(formulas: Formulas, sparse: bool, gauss_newton: bool) -> Plan:
+    """Plan totalling the product of the curvature with each parameter's `DIRECTION`."""
+    model = FixedObjective(formulas)
     product = model.gauss_newton_product() if gauss_newton else model.hessian_product()
     return plan(model.graph, model.accumulate(product), sparse=["X"] * sparse)

@@ -11,6 +11,11 @@ from nbmlp.training.options import Options
 RATE = "optimizer/rate"  # the input that holds each step's learning rate, once corrected
 
 
+def setting_key(name: str) -> str:
+    """Name the input that holds one of an optimiser's settings."""
+    return f"optimizer/{name}"
+
+
 class Optimizer(NamedTuple):
     """An update rule.
 

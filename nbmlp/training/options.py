@@ -1,6 +1,7 @@
 """What a run of training is given, and what it leaves for the next one."""
 
 from dataclasses import dataclass
+from threading import Event
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from nbmlp.backends.placement import Placement
 from nbmlp.graph.random import COUNTER_LIMIT
+from nbmlp.network.parameters import Weights
 
 
 class Data(NamedTuple):
@@ -28,7 +30,15 @@ class Data(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """The estimators' parameters that steer training."""
+    """The estimators' parameters that steer training, and what is particular to this call.
+
+    Attributes
+    ----------
+    is_incremental : bool
+        Whether the call is `partial_fit`, which takes one epoch on some of the rows.
+    stop : Event or None
+        Set by another thread to end the fit as Ctrl-C would.
+    """
 
     solver: str
     batch_size: int | str
@@ -54,11 +64,21 @@ class Options:
     average: float
     warmup_steps: int
     placement: Placement
+    is_incremental: bool
+    stop: Event | None
 
     @property
     def rows_per_batch(self) -> int:
         """The batch size, if there are enough rows."""
         return 200 if self.batch_size == "auto" else int(self.batch_size)
+
+
+class Snapshot(NamedTuple):
+    """The weights after some step, the optimiser's moments, and the steps that those have seen."""
+
+    weights: Weights
+    moments: Weights
+    n_steps: int
 
 
 class BestEpoch(TypedDict):
@@ -67,13 +87,13 @@ class BestEpoch(TypedDict):
     Attributes
     ----------
     weights, moments, n_steps
-        The parameters and the optimiser's state after that epoch.
+        The `Snapshot` of that epoch.
     fingerprint : int
         A summary of the checkpoint's own weights. Once those are edited, this epoch is void.
     """
 
-    weights: dict[str, NDArray[Any]]
-    moments: dict[str, NDArray[Any]]
+    weights: Weights
+    moments: Weights
     n_steps: int
     fingerprint: int
 
@@ -111,7 +131,7 @@ class Progress(TypedDict):
     seed: int
     split: Any
     order: NDArray[Any] | None
-    moments: dict[str, NDArray[Any]]
+    moments: Weights
     n_steps: int
     n_samples_seen: int
     learning_rate_init: float

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class _SelectingWorkspace:
     def bind(self, name: str, table: Any) -> None:
         if name == "X":
             table = self._selection.table
-        elif name != "result":
+        elif name in ("y", "sample_weight"):
             spread = np.zeros((self._selection.table.shape[0], table.shape[1]), table.dtype)
             spread[self._selection.rows] = table
             table = spread
@@ -87,8 +88,9 @@ class _SelectingRoutine:
         rows: Rows,
         per_step: Mapping[str, ArrayLike] | None = None,
         meanwhile: Callable[[], None] | None = None,
+        stop: Event | None = None,
     ) -> None:
-        self._routine.run(self._rows[rows], per_step, meanwhile)
+        self._routine.run(self._rows[rows], per_step, meanwhile, stop)
 
     def take_tally(self) -> float:
         return self._routine.take_tally()

@@ -1,6 +1,5 @@
 """A network's starting weights."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,24 +7,25 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
+from nbmlp.backends.placement import Placement
 from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.description import Network
 from nbmlp.network.initialization import (
     WEIGHT_INITS,
-    Parameters,
     glorot_uniform,
     initial_settings,
-    shape_of,
     without_absent,
 )
-from nbmlp.network.layers import PROJECTION
+from nbmlp.network.parameters import COEF, INTERCEPT, PROJECTION, Weights, layer_input
 from nbmlp.network.parts import Activation
 from nbmlp.network.settings import signature
 from nbmlp.network.tracer import learned_name
+from nbmlp.network.weights import listed_weights, to_attributes
 from nbmlp.training.capacity import check_fits
+from nbmlp.training.device_input import rows_on_host
 from nbmlp.training.options import Data, Options
-from nbmlp.training.prediction import predict
-from nbmlp.training.selection import locate
+from nbmlp.training.predictor import Predictor
+from nbmlp.training.selection import Rows
 
 _LEAST_SAMPLE = 256  # rows, for an initialiser that asks for its layer's inputs
 
@@ -36,41 +36,48 @@ def initial_weights(
     data: Data,
     options: Options,
     random_state: RandomState,
-) -> Parameters:
+) -> Weights:
     """Draw each layer in turn. The output layer follows the last of `activations`."""
     check_fits(network, data, options)
-    values, n_hidden = initial_settings(network), len(network["widths"]) - 2
-    default_init = functools.partial(glorot_uniform, dtype=data.y.dtype)
-    for layer in range(n_hidden + 1):
+    values, n_hidden = initial_settings(network), len(network.widths) - 2
+    projections = {matrix.layer: matrix for matrix in network.groups.get(PROJECTION, ())}
+    for matrix, bias in zip(network.groups[COEF], network.groups[INTERCEPT], strict=True):
+        layer, shape = matrix.layer, network.shape_of(matrix)
         activation = activations[min(layer, len(activations) - 1)]
-        shape = shape_of(network, f"coef/{layer}")
-        init = activation.part.init or default_init
         context: dict[str, Any] = {"layer": layer, "is_output": layer == n_hidden, "inputs": None}
-        if layer < n_hidden and "inputs" in signature(init).defaults:
-            X, rows = locate(data.X, _sample(data, max(shape[1], _LEAST_SAMPLE), random_state))
-            so_far = without_absent(values, network)
-            context["inputs"] = predict(
-                network, so_far, X, f"layer/{layer}", data.y.dtype, options.placement, rows
-            )
-        source = f"The `init` of the {activation.label}"
-        W, b, *settings = activation.call(init, random_state, *shape, **context)
-        W, b = _checked(W, shape, source), _checked(b, shape[1:], source)
+        if init := activation.part.init:
+            if layer < n_hidden and "inputs" in signature(init).defaults:
+                rows = _sample(data, max(shape[1], _LEAST_SAMPLE), random_state)
+                context["inputs"] = _inputs(network, values, layer, data, rows, options.placement)
+            W, b, *settings = activation.call(init, random_state, *shape, **context)
+            source = f"The `init` of the {activation.label}"
+            W, b = _checked(W, shape, source), _checked(b, shape[1:], source)
+            for setting, start in settings[0].items() if settings else ():
+                if setting in activation.part.settings and setting not in signature(init).defaults:
+                    continue  # a starting value was given, and `init` has not seen it
+                if (name := learned_name(activation, setting, layer)) in values:  # or it is frozen
+                    values[name][...] = start if values[name].size > 1 else np.mean(start)
+        else:
+            W, b = glorot_uniform(random_state, *shape, dtype=data.y.dtype)
         if (draw := options.weight_init) is not None:
             if layer < n_hidden:
                 refuse_conflicts(activation, ["weight_init"])
             W = _checked(WEIGHT_INITS.get(draw, draw)(random_state, *shape), shape, "weight_init")
-        values[f"coef/{layer}"] = W
-        values[f"intercept/{layer}"] = (
-            b if options.bias_init is None else np.full(b.shape, options.bias_init)
-        )[None]
-        for setting, start in settings[0].items() if settings else ():
-            if setting in activation.part.settings and setting not in signature(init).defaults:
-                continue  # a starting value was given, and `init` has not seen it
-            if (name := learned_name(activation, setting, layer)) in values:  # or it is frozen
-                values[name][...] = start if values[name].size > 1 else np.mean(start)
-        if (name := f"{PROJECTION}/{layer}") in network["parameters"]:
-            values[name] = glorot_uniform(random_state, *shape_of(network, name))[0]
+        b = b if options.bias_init is None else np.full(b.shape, options.bias_init)
+        values[matrix.name], values[bias.name] = W, b[None]
+        if projection := projections.get(layer):
+            values[projection.name] = glorot_uniform(random_state, *network.shape_of(projection))[0]
     return values
+
+
+def _inputs(
+    network: Network, so_far: Weights, layer: int, data: Data, rows: Rows, placement: Placement
+) -> NDArray[Any]:
+    """Pass some rows through the layers that have been drawn."""
+    undrawn = {p.name: np.zeros(network.shape_of(p)) for p in network.parameters}
+    attributes = to_attributes(network, without_absent(undrawn | so_far, network))
+    X, arrays = rows_on_host(data.X, rows, placement), listed_weights(network, attributes)
+    return Predictor(network)((layer_input(layer),), [X], arrays, data.y.dtype, placement)[0]
 
 
 def _sample(data: Data, n_rows: int, random_state: RandomState) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """Bringing checked data into the form that kernels read through raw addresses."""
 
+import functools
 import mmap
 from typing import Any
 
@@ -22,12 +23,27 @@ def check_structure(matrix: Any, name: str) -> None:
 
     SciPy builds some without a word, lets users edit the rest, and then converts them unchecked.
     """
-    if not sparse.issparse(matrix):
+    if not sparse.issparse(matrix) or _is_sound_csr(matrix):
         return
     try:
         _check_indices(matrix)
     except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a valid {matrix.format} matrix: {error}") from None
+
+
+def _is_sound_csr(matrix: Any) -> bool:
+    """Pass the usual matrix, in a tenth of the time that SciPy's check of a single row takes."""
+    if matrix.format != "csr" or matrix.ndim != 2:
+        return False
+    data, indices, indptr = arrays = matrix.data, matrix.indices, matrix.indptr
+    return bool(
+        all(type(array) is np.ndarray and array.ndim == 1 for array in arrays)
+        and indices.dtype == indptr.dtype == np.int32
+        and len(indptr) == matrix.shape[0] + 1
+        and (indptr[0], indptr[-1], len(data)) == (0, len(indices), len(indices))
+        and (len(indptr) <= 2 or not np.count_nonzero(indptr[1:] < indptr[:-1]))
+        and not np.count_nonzero(indices.view(np.uint32) >= min(matrix.shape[1], 2**31))
+    )
 
 
 def _check_indices(matrix: Any) -> None:
@@ -121,10 +137,14 @@ def as_weights(sample_weight: Any, y: Any) -> NDArray[Any] | None:
     return weights
 
 
+@functools.lru_cache(maxsize=8)
+def _ones(n_rows: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.broadcast_to(np.ones(1, dtype), (n_rows, 1))
+
+
 def bind_data(workspace: Workspace, data: Data) -> None:
     """Attach the tables that a plan with a loss reads."""
     X, y, weights = data
-    ones = np.broadcast_to(np.ones(1, y.dtype), (len(y), 1))
     workspace.bind("X", X)
     workspace.bind("y", y)
-    workspace.bind("sample_weight", ones if weights is None else weights[:, None])
+    workspace.bind("sample_weight", _ones(len(y), y.dtype) if weights is None else weights[:, None])

@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.description import Network, Task
-from nbmlp.network.initialization import Parameters
+from nbmlp.network.parameters import Weights
 from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
-from nbmlp.training.plans import output_plan
-from nbmlp.training.prediction import Forward
+from nbmlp.training.outputs import output_plan
 from nbmlp.training.residuals import Residuals, pooled
 from nbmlp.training.selection import Rows, is_sparse
 from nbmlp.training.tables import bind_data
 
 # "score" is accuracy or R². A function takes the held-out rows, or None if the validation data are
 # separate, and returns a function that scores weights.
-Scoring = Literal["score", "loss", "brier"] | Callable[[Rows | None], Callable[[Parameters], float]]
+Scoring = Literal["score", "loss", "brier"] | Callable[[Rows | None], Callable[[Weights], float]]
 
 
 class Validation(NamedTuple):
@@ -86,15 +85,15 @@ class Scores(NamedTuple):
 
 
 class Judge(Protocol):
-    """What a trainer needs of a `Validator`."""
+    """Scores weights. If the solver's workspace `is_loaded` with them, it need not read them."""
 
     baseline: float
 
-    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores: ...
+    def __call__(self, read_weights: Callable[[], Weights], is_loaded: bool = True) -> Scores: ...
 
 
 class Validator:
-    """Scores the weights that a workspace holds, on some or all rows of its tables.
+    """Scores weights on some `rows` of the solver's workspace, or on all rows of one of its own.
 
     Attributes
     ----------
@@ -113,13 +112,13 @@ class Validator:
         scoring: Scoring,
     ) -> None:
         self._scoring = scoring(rows) if callable(scoring) else scoring
+        self._workspace, self._is_separate = workspace, rows is None
         rows = np.arange(len(data.y)) if rows is None else rows
         self._rows, self._y = rows, data.y[rows]
-        graph, task = network["graph"], network["task"]
-        output = "brier" if scoring == "brier" else "decision"
-        plan = output_plan(graph, task, output, is_sparse(data.X), tally="loss")
-        self._forward = Forward(workspace, plan, len(rows))
-        self._is_regression = task == "regression"
+        self._output = "brier" if scoring == "brier" else "decision"
+        plan = output_plan(network.formulas, (self._output,), is_sparse(data.X), tally="loss")
+        self._routine = workspace.load(plan, min(len(rows), workspace.block_rows))
+        self._is_regression = network.task == "regression"
         self._weights = None if data.sample_weight is None else data.sample_weight[rows]
         self._total = len(rows) if self._weights is None else float(self._weights.sum(dtype=float))
         is_accuracy = scoring == "score" and not self._is_regression
@@ -136,15 +135,19 @@ class Validator:
         weights = values if self._weights is None else self._weights * values
         return float(weights.sum(dtype=float) / self._total)
 
-    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
+    def __call__(self, read_weights: Callable[[], Weights], is_loaded: bool = True) -> Scores:
+        weights = None
+        if self._is_separate or not is_loaded:
+            self._workspace.write(weights := read_weights())
         template = self._y[:, :1] if self._scoring == "brier" else self._y
         self.decisions = decisions = np.empty_like(template)
-        self._forward(self._rows, decisions)
-        loss = self._forward.routine.take_tally() / self._total
+        self._workspace.bind(self._output, decisions)
+        self._routine.run(self._rows)
+        loss = self._routine.take_tally() / self._total
         if not (np.isfinite(decisions).all() and math.isfinite(loss)):
             return Scores(math.nan, math.nan)
         if callable(self._scoring):
-            return Scores(self._scoring(read_weights()), loss)
+            return Scores(self._scoring(weights or read_weights()), loss)
         if self._scoring == "loss":
             return Scores(-loss, loss)
         if self._scoring == "brier":
@@ -154,20 +157,13 @@ class Validator:
         return Scores(self._mean((decisions == self._y).all(axis=1)), loss)
 
 
-class SeparateValidator(Validator):
-    """Scores weights on data of their own. In a second workspace, a GPU keeps both sets loaded."""
-
-    def __init__(
-        self, workspace: Workspace, network: Network, data: Data, scoring: Scoring
-    ) -> None:
-        if scoring == "score" and network["task"] == "regression" and len(data.y) < 2:
-            raise ValueError(
-                "R² needs at least two rows in X_val. Add some, or set scoring='loss'."
-            )
-        super().__init__(workspace, network, data, None, scoring)
-        bind_data(workspace, data)
-        workspace.write(network["values"])
-
-    def __call__(self, read_weights: Callable[[], Parameters]) -> Scores:
-        self._forward.workspace.write(weights := read_weights())
-        return super().__call__(lambda: weights)
+def separate_validator(
+    workspace: Workspace, network: Network, data: Data, scoring: Scoring
+) -> Validator:
+    """Score weights on data of their own. In a second workspace, a GPU keeps both sets loaded."""
+    if scoring == "score" and network.task == "regression" and len(data.y) < 2:
+        raise ValueError("R² needs at least two rows in X_val. Add some, or set scoring='loss'.")
+    validator = Validator(workspace, network, data, None, scoring)
+    bind_data(workspace, data)
+    workspace.write(network.values)
+    return validator

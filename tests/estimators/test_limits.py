@@ -53,7 +53,7 @@ def test_the_network_is_no_part_of_a_regularizers_formula(monkeypatch):
     monkeypatch.setattr("nbmlp.graph.tracing.LARGEST_FORMULA", 300)
     source = read_source(make(activation="gelu", regularizers={"adversarial": 0.1}), False)
     network = describe_network("binary", [3] * 21 + [1], bind_design(source, "classification", 20))
-    assert len(network["graph"][0]) > 600
+    assert len(network.graph[0]) > 600
 
 
 def test_a_sparse_table_of_over_two_billion_elements():

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from nbmlp import Activation, MLPClassifier, MLPRegressor, to_sklearn
-from nbmlp.training import stepping
+from nbmlp.training.solvers import stepping
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -7,8 +7,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp import MLPClassifier, inspection
-from nbmlp.training import hessian_free
-from nbmlp.training.krylov import propose_step
+from nbmlp.training.solvers import hessian_free
+from nbmlp.training.solvers.krylov import propose_step
 from tests.estimators import cases
 from tests.estimators.cases import assert_same_weights, few_epochs, problem, some_weights
 

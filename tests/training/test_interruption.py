@@ -6,11 +6,11 @@ import threading
 
 import numpy as np
 import pytest
+from nbmlp.training.trainer import Trainer
 from numpy.testing import assert_array_equal
 
 from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.estimators.history import History
-from nbmlp.training.trainer import Trainer
 from tests.estimators.cases import SOLVERS, assert_same_weights, few_epochs, fitted, make, problem
 
 pytestmark = few_epochs

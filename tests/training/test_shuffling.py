@@ -3,7 +3,7 @@ import pytest
 
 from nbmlp import MLPRegressor
 from nbmlp.backends.cpu.shuffling import shuffle
-from nbmlp.training.shuffling import Shuffler
+from nbmlp.training.solvers.shuffling import Shuffler
 
 
 def test_looking_ahead_changes_neither_the_orders_nor_the_generator():

@@ -1,82 +1,85 @@
-"""Running a routine on the caller's own arrays, in one call and a few microseconds."""
+"""Running a routine on NumPy arrays in one call of a kernel, for calls too small to plan."""
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
+from nbmlp.backends.cpu.objects import has_known_layout
 from nbmlp.backends.cpu.workspace import CPURoutine
+from nbmlp.backends.interface import Routine
 from nbmlp.graph.calls import Plan
+from nbmlp.graph.nodes import BATCH
 
-PER_STEP = "per_step"  # a link's name for the scalars: a row for each, and a column for each step
-ROWS = 0  # in a link's shape, as many as the first array has
+ROWS = 0  # in a slot's shape, as many as the first array has
 
-# The GIL is kept, so no other thread enters the routine or changes an array's shape.
+# The GIL is kept, so no other thread changes an array's shape.
 _KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
 
 
-class Link(NamedTuple):
-    """An array that a call reads or fills: one of the plan's tables or inputs, or `PER_STEP`."""
+class Slot(NamedTuple):
+    """An array that a call passes: one of the plan's inputs or tables."""
 
     name: str
     shape: tuple[int, ...]
     is_output: bool = False
 
 
-def kernel(dtype: np.dtype[Any]) -> Callable[..., int]:
-    return _KERNEL(kernel_address("direct", dtype))
+def can_run(plan: Plan) -> bool:
+    """Tell whether a plan needs only arrays. A formula may also read ``z.shape[0]``."""
+    return has_known_layout() and all(buffer[:2] != ("size", BATCH) for buffer in plan.buffers)
 
 
 class Direct:
-    """A single-threaded routine, and the arrays that each call passes.
+    """A routine on one thread, and the arrays that each call passes.
 
     Attributes
     ----------
     run : callable
-        Takes a tuple with an array for each link, and tells whether all were as expected and all
+        Takes a tuple with an array for each slot, and tells whether all were as expected and all
         results are finite. A matrix that is only multiplied is read where it lies, unchecked.
-    rows : ndarray
-        The order in which the first array's rows are taken, which also limits their number.
     """
 
-    def __init__(self, routine: CPURoutine, links: Sequence[Link], most_rows: int) -> None:
-        self._routine, dtype = routine, routine.workspace.dtype
-        self.rows: NDArray[np.int64] = np.arange(most_rows, dtype=np.int64)
-        self._job, job = routine.new_job(self.rows, first=0, n_steps=0, n_threads=1)
-        self._links = np.array([self._describe(link) for link in links], records.LINK)
+    def __init__(self, routine: Routine, slots: Sequence[Slot], most_rows: int) -> None:
+        assert isinstance(routine, CPURoutine)
+        self._routine, self._own_calls = routine, routine.calls.copy()
+        self._rows = np.arange(most_rows, dtype=np.int64)
+        self._job, job = routine.new_job(self._rows, first=0, n_steps=0, n_threads=1)
+        self._slots = np.array([self._describe(slot) for slot in slots], records.SLOT)
         fields = records.pack(
             records.PORT,
             job=job,
             runner=kernel_address("runner"),
-            links=self._links.ctypes.data,
-            n_links=len(links),
+            slots=self._slots.ctypes.data,
+            n_slots=len(slots),
             most_rows=most_rows,
             array_type=id(np.ndarray),
         )
         self._port = np.array([fields], records.PORT)
-        self.run = functools.partial(kernel(dtype), self._port.ctypes.data)
+        kernel = _KERNEL(kernel_address("direct", routine.workspace.dtype))
+        self.run = functools.partial(kernel, self._port.ctypes.data)
 
-    def _describe(self, link: Link) -> tuple[Any, ...]:
+    def detach(self) -> None:
+        """Point the routine at its own buffers again, so that it can be run in the usual way."""
+        self._routine.calls[:] = self._own_calls
+
+    def _describe(self, slot: Slot) -> tuple[Any, ...]:
         routine, workspace = self._routine, self._routine.workspace
-        rows, columns = (1, *link.shape)[-2:]
-        mode, address, stride, call = records.IGNORE, 0, 0, 0
-        if link.name in (name for name, _, _ in routine.plan.tables):
-            mode = records.TABLE_OUT if link.is_output else records.TABLE_IN
-            address = workspace.record(link.name).ctypes.data
-        elif link.name == PER_STEP or link.name in workspace.inputs:
-            array = routine.scalars if link.name == PER_STEP else workspace.inputs[link.name][1]
-            mode = records.COPY_OUT if link.is_output else records.COPY_IN
-            address, stride = array.ctypes.data, array.strides[0]
-            if (number := _sole_product(routine.plan, link.name)) is not None:
-                mode, call = records.LEND, routine.calls[number:].ctypes.data
-        shape = {"ndim": len(link.shape), "rows": rows, "columns": columns}
-        fields = {"mode": mode, "address": address, "stride": stride, "call": call}
-        return records.pack(records.LINK, **shape, **fields)
+        rows, columns = (1, *slot.shape)[-2:]
+        fields = {"ndim": len(slot.shape), "rows": rows, "columns": columns}
+        if slot.shape[0] == ROWS:
+            fields["mode"] = records.TABLE_OUT if slot.is_output else records.TABLE_IN
+            fields["address"] = workspace.record(slot.name).ctypes.data
+        elif slot.name in workspace.inputs:
+            fields["mode"] = records.COPY
+            fields["address"], fields["stride"] = workspace.inputs[slot.name][0]
+            if (number := _sole_product(routine.plan, slot.name)) is not None:
+                fields["mode"], fields["call"] = records.LEND, routine.calls[number:].ctypes.data
+        return records.pack(records.SLOT, **fields)
 
 
 def _sole_product(plan: Plan, name: str) -> int | None:

@@ -119,10 +119,10 @@ JOB = _record(
 FLAG_STRIDE = 128  # processors fetch cache lines in pairs
 
 # A job for one thread, to which each call brings its own arrays.
-PORT = _record("job", "runner", "links", "n_links", "most_rows", "array_type")
+PORT = _record("job", "runner", "slots", "n_slots", "most_rows", "array_type")
 
 # What to do with one of those arrays.
-LINK = _record(
+SLOT = _record(
     "mode",
     "ndim",
     "rows",  # or 0, for as many as the first array has
@@ -131,7 +131,7 @@ LINK = _record(
     "stride",
     "call",  # the CALL that may take the array itself as `b`
 )
-IGNORE, COPY_IN, COPY_OUT, TABLE_IN, TABLE_OUT, LEND = range(6)
+IGNORE, COPY, TABLE_IN, TABLE_OUT, LEND = range(5)
 
 
 def scalar_symbol(key: str, dtype: np.dtype[Any]) -> str:

@@ -5,6 +5,7 @@ import ctypes
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from nbmlp.backends.cpu.library import GIVE_WAY, kernel_address
 from nbmlp.backends.cpu.target import CACHE_LINE
 from nbmlp.backends.cpu.threads import give_up_share, share_of_cores, thread_limit
 from nbmlp.backends.crew import CREW
+from nbmlp.backends.interface import check_stop
 from nbmlp.backends.pace import Pace
 from nbmlp.backends.tables import Converted, check_rows, check_table
 from nbmlp.graph.calls import Buffer, Plan
@@ -215,11 +217,13 @@ class CPURoutine:
         rows: NDArray[np.int64],
         per_step: Mapping[str, ArrayLike] | None = None,
         meanwhile: Callable[[], None] | None = None,
+        stop: Event | None = None,
     ) -> None:
         rows = np.ascontiguousarray(rows, np.int64)
         check_rows(self.plan, self.workspace.tables, self._sizes, rows)
         done, n_steps = 0, -(-len(rows) // self._batch_size)
         while done < n_steps:
+            check_stop(stop)
             n_threads, most = self._pace.choose()
             limit = self.workspace.threads_now() if n_threads > 1 or meanwhile else 1
             n = min(most, _MOST_STEPS, n_steps - done)

@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbmlp.backends.crew import CREW, Crew
+from nbmlp.backends.crew import Crew
 from nbmlp.backends.cuda.interface import Device, Stream
 from nbmlp.backends.cuda.memory import Table
 from nbmlp.backends.cuda.pool import Pool
 from nbmlp.backends.cuda.records import Recipe
 from nbmlp.backends.cuda.throttle import Throttle
+from nbmlp.backends.interface import Stopped
 
 _GATHERING = 2.0  # seconds; a fit that has failed, or that is on another GPU, never joins
 _MOST_DISPATCHERS = 4
@@ -51,13 +52,13 @@ class Order:
     throttle: Throttle
     send: Callable[[Stream], None]
     fetch: Callable[[Stream], None]
+    stop: threading.Event | None
     thread: int = field(default_factory=threading.get_ident)
-    crew: Crew | None = field(default_factory=CREW.get)
     done: Future[None] = field(default_factory=Future)
 
     @property
     def wants_steps(self) -> bool:
-        return self.n_steps > 0 and not (self.crew and self.crew.is_stopping)
+        return self.n_steps > 0 and not (self.stop and self.stop.is_set())
 
 
 class Convoy:
@@ -157,7 +158,7 @@ class Convoy:
                 self._apart.subtract(order.thread for order in orders)
             for order in orders:
                 if failure or order.n_steps:
-                    order.done.set_exception(failure or KeyboardInterrupt())
+                    order.done.set_exception(failure or Stopped())
                 else:
                     order.done.set_result(None)
 

@@ -7,6 +7,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
+from threading import Event
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,7 +21,7 @@ from nbmlp.backends.cuda.lowering import Piece
 from nbmlp.backends.cuda.pool import Pool
 from nbmlp.backends.cuda.program import Program, Target, outline_of, program_of
 from nbmlp.backends.cuda.throttle import Throttle
-from nbmlp.backends.interface import DeviceError, Routine
+from nbmlp.backends.interface import DeviceError, Routine, check_stop
 from nbmlp.backends.tables import check_rows
 from nbmlp.graph.calls import Buffer, Plan
 from nbmlp.graph.nodes import BATCH, SCALAR
@@ -161,6 +162,7 @@ class _Routine(abc.ABC):
         send: Callable[[Stream], None],
         batch_sizes: NDArray[Any],
         meanwhile: Callable[[], None] | None,
+        stop: Event | None,
     ) -> None:
         """Send some steps, whose batches have these sizes; take them; and fetch the status."""
 
@@ -183,6 +185,7 @@ class _Routine(abc.ABC):
         rows: NDArray[np.int64],
         per_step: Mapping[str, ArrayLike] | None = None,
         meanwhile: Callable[[], None] | None = None,
+        stop: Event | None = None,
     ) -> None:
         context, rows = self._context, np.ascontiguousarray(rows, np.int64)
         check_rows(self._plan, context.tables, self._program.sizes, rows)
@@ -194,7 +197,7 @@ class _Routine(abc.ABC):
             context.inputs.forget()
             self._is_status_current = False
             steps = self._steps(rows[start : start + at_once], start, per_step or {})
-            self._take(*steps, None if start else meanwhile)
+            self._take(*steps, None if start else meanwhile, stop)
             self._is_status_current = True
             self._tally += float(self._status[r.SUMS :].view(np.float64).sum())
         for name, op, _ in self._plan.tables:
@@ -236,9 +239,11 @@ class _LoneRoutine(_Routine):
         send: Callable[[Stream], None],
         batch_sizes: NDArray[Any],
         meanwhile: Callable[[], None] | None,
+        stop: Event | None,
     ) -> None:
         send(self._stream)
         while len(batch_sizes):
+            check_stop(stop)
             n_steps, started = self._throttle.choose(), time.perf_counter()
             now, batch_sizes = batch_sizes[:n_steps], batch_sizes[n_steps:]
             self._queue(now)
@@ -269,11 +274,14 @@ class ConvoyRoutine(_Routine):
         send: Callable[[Stream], None],
         batch_sizes: NDArray[Any],
         meanwhile: Callable[[], None] | None,
+        stop: Event | None,
     ) -> None:
         assert self._context.convoy
         self._stream.wait()  # the convoy has other streams
         team = Team(self._recipe, self._n_blocks)
-        order = Order(team, self._words, len(batch_sizes), self._throttle, send, self._fetch_status)
+        order = Order(
+            team, self._words, len(batch_sizes), self._throttle, send, self._fetch_status, stop
+        )
         self._context.convoy.run(order, meanwhile)
 
 

@@ -16,15 +16,15 @@ from nbmlp.backends.cpu.kernels.memory import (
     int32_at,
     int64_at,
     job_at,
-    link_at,
     port_at,
+    slot_at,
     subroutine,
     table_at,
 )
-from nbmlp.backends.cpu.records import COPY_IN, COPY_OUT, FLAG_STRIDE, LEND, TABLE_IN, TABLE_OUT
+from nbmlp.backends.cpu.records import COPY, FLAG_STRIDE, LEND, TABLE_IN, TABLE_OUT
 
 _NATIVE = ord("=")
-_LINK_SIZE, _PAGE = records.LINK.itemsize, 4096
+_SLOT_SIZE, _PAGE = records.SLOT.itemsize, 4096
 
 
 def _sweeper(vector: Vector, copies: bool) -> Any:
@@ -59,9 +59,9 @@ def _word(address: int) -> int:
 
 
 def build(vector: Vector) -> Callable[[int, int], int]:
-    """Run a PORT's job on a tuple with an array for each LINK, the first of which has the rows.
+    """Run a PORT's job on a tuple with an array for each SLOT, the first of which has the rows.
 
-    It returns 0 if an array is not as its link says, or if a copy or a table is not all finite.
+    It returns 0 if an array is not as its slot says, or if a copy or a table is not all finite.
     """
     size, character, overhang = vector.dtype.itemsize, ord(vector.dtype.char), vector.bytes
     scan, copy = _sweeper(vector, copies=False), _sweeper(vector, copies=True)
@@ -82,45 +82,44 @@ def build(vector: Vector) -> Callable[[int, int], int]:
         return data, stride, rows, columns if is_dense and is_ours else 0
 
     @subroutine
-    def attach(link: Any, data: int, stride: int, rows: int, columns: int) -> bool:
-        source, own = (data, stride), (link.address, link.stride)
-        if link.mode == LEND:
+    def attach(slot: Any, data: int, stride: int, rows: int, columns: int) -> bool:
+        source, own = (data, stride), (slot.address, slot.stride)
+        if slot.mode == LEND:
             # A product reads whole vectors, which past the last row must stay on its page.
             last = data + (rows - 1) * stride + columns * size - 1
             stays = columns * size % overhang == 0 or last % _PAGE + overhang < _PAGE
-            is_lent, call = stays and stride >= columns * size, call_at(link.call)
+            is_lent, call = stays and stride >= columns * size, call_at(slot.call)
             call.b, call.b_stride = source if is_lent else own
             if is_lent:
                 return True
-        if link.mode == LEND or link.mode == COPY_IN:
+        if slot.mode == LEND or slot.mode == COPY:
             return not copy(source, own, (rows, columns))
-        if link.mode == TABLE_IN or link.mode == TABLE_OUT:
-            table = table_at(link.address)
+        if slot.mode == TABLE_IN or slot.mode == TABLE_OUT:
+            table = table_at(slot.address)
             table.data, table.stride = source
-        return link.mode != TABLE_IN or not scan(source, own, (rows, columns))
+        return slot.mode != TABLE_IN or not scan(source, own, (rows, columns))
 
     def run(port_address: int, arrays: int) -> int:
         port, items = port_at(port_address), int64_at(arrays + objects.ITEMS)
         n_rows = describe(items[0], port.array_type, 2)[2]
-        if _word(arrays + objects.LENGTH) != port.n_links or not 0 < n_rows <= port.most_rows:
+        if _word(arrays + objects.LENGTH) != port.n_slots or not 0 < n_rows <= port.most_rows:
             return 0
-        for i in range(port.n_links):
-            link = link_at(port.links + i * _LINK_SIZE)
-            data, stride, rows, columns = describe(items[i], port.array_type, link.ndim)
-            if rows != (link.rows or n_rows) or columns != link.columns:
+        for i in range(port.n_slots):
+            slot = slot_at(port.slots + i * _SLOT_SIZE)
+            data, stride, rows, columns = describe(items[i], port.array_type, slot.ndim)
+            if rows != (slot.rows or n_rows) or columns != slot.columns:
                 return 0
-            if not attach(link, data, stride, rows, columns):
+            if not attach(slot, data, stride, rows, columns):
                 return 0
         job = job_at(port.job)
         job.n_samples, job.n_steps = n_rows, (n_rows + job.batch_size - 1) // job.batch_size
         int64_at(job.flags)[0] = int64_at(job.flags + FLAG_STRIDE)[0] = 0
         call_kernel(port.runner, port.job, 0)
-        for i in range(port.n_links):
-            link = link_at(port.links + i * _LINK_SIZE)
-            if link.mode == COPY_OUT or link.mode == TABLE_OUT:
-                data, stride, rows, columns = describe(items[i], port.array_type, link.ndim)
-                source = (link.address, link.stride) if link.mode == COPY_OUT else (data, stride)
-                if copy(source, (data, stride), (rows, columns)):
+        for i in range(port.n_slots):
+            slot = slot_at(port.slots + i * _SLOT_SIZE)
+            if slot.mode == TABLE_OUT:
+                data, stride, rows, columns = describe(items[i], port.array_type, slot.ndim)
+                if scan((data, stride), (0, 0), (rows, columns)):
                     return 0
         return 1
 

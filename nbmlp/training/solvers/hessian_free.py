@@ -5,47 +5,41 @@ raw output. It also needs no second derivative of an activation.
 """
 
 import math
-import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp.training.flat import Vector
-from nbmlp.training.full_batch import FullBatchTrainer
-from nbmlp.training.krylov import Proposal, dot, propose_step
-from nbmlp.training.trainer import DivergenceError
+from nbmlp.training.solvers.base import DivergenceError
+from nbmlp.training.solvers.full_batch import FullBatch
+from nbmlp.training.solvers.krylov import Proposal, dot, propose_step
+from nbmlp.training.warning import warn
 
 _SUFFICIENT_FALL = 1e-4  # Armijo's share of what the slope promises
 _LEAST_DAMPING = 1e-12  # keeps steps finite along directions without curvature
 
 
-class HessianFreeTrainer(FullBatchTrainer):
+class HessianFree(FullBatch):
     """Takes truncated Newton steps, with Levenberg-Marquardt damping and backtracking."""
 
-    def _load(self) -> None:
-        super()._load()
-        self.objective.load_curvature(gauss_newton=True)
+    needs_curvature = True
 
-    def _train(self) -> None:
-        self.objective.write_scales()
-        exhausted = self._minimize()
-        self._ensure_history()
-        if exhausted:
-            warnings.warn(
-                f"hessian_free failed to converge after {len(self.losses)} iteration(s). Increase "
+    def minimize(self) -> None:
+        if exhausted := self._iterate():
+            warn(
+                f"hessian_free failed to converge after {self.n_iterations} iteration(s). Increase "
                 f"{exhausted}, which is {getattr(self.options, exhausted)}, or scale the data.",
                 ConvergenceWarning,
-                stacklevel=7,
             )
 
-    def _minimize(self) -> str | None:
+    def _iterate(self) -> str | None:
         """Iterate. If a limit comes before convergence, return the name of its parameter."""
-        options, (loss, gradient) = self.options, self._evaluate(self.position)
+        options, (loss, gradient) = self.options, self.evaluate(self.position)
         damping = math.sqrt(dot(gradient, gradient))  # so the first step is no longer than 1
         if not math.isfinite(loss + damping):
             raise DivergenceError
         while np.abs(gradient).max() > options.tol:
-            if len(self.losses) >= options.max_iter:
+            if self.n_iterations >= options.max_iter:
                 return "max_iter"
             if self.n_evaluations >= options.max_fun:
                 return "max_fun"
@@ -53,7 +47,7 @@ class HessianFreeTrainer(FullBatchTrainer):
             if (found := self._backtrack(proposal, loss)) is None:
                 return "max_fun" if self.n_evaluations >= options.max_fun else None
             previous, (length, loss, gradient) = loss, found
-            has_stopped = self._end_iteration(self.position + length * proposal.step, loss)
+            has_stopped = self.end_iteration(self.position + length * proposal.step, loss)
             if has_stopped or previous - loss <= self._resolution(loss):
                 break
             damping = _adapted(damping, length, previous - loss, proposal.predicted_fall(length))
@@ -66,7 +60,7 @@ class HessianFreeTrainer(FullBatchTrainer):
         """
         length = 1.0
         while self.n_evaluations < self.options.max_fun:
-            loss, gradient = self._evaluate(self.position + length * proposal.step)
+            loss, gradient = self.evaluate(self.position + length * proposal.step)
             promised = -length * proposal.slope
             is_finite = math.isfinite(loss + dot(gradient, gradient))
             if is_finite and start - loss > _SUFFICIENT_FALL * promised > 0:

@@ -32,8 +32,8 @@ def step_rates(
     `first_epoch` counts the epochs before this call of `fit`.
     """
     rates = np.full(len(fractions), epoch_rate(options, progress))
-    epochs = progress["n_epochs"] + fractions
     if callable(options.learning_rate):
+        epochs = progress["n_epochs"] + fractions
         results = [options.learning_rate(epoch) for epoch in epochs.tolist()]
         try:
             factors = np.array(results, dtype=float)
@@ -43,6 +43,7 @@ def step_rates(
             raise ValueError("A callable learning_rate must return a finite number, not below 0.")
         rates *= factors
     elif options.learning_rate == "cosine":
+        epochs = progress["n_epochs"] + fractions
         rates *= (1 + np.cos(np.pi * (epochs - first_epoch) / options.max_iter)) / 2
     if options.warmup_steps:
         steps = progress["n_steps"] + 1 + np.arange(len(rates))

@@ -10,53 +10,45 @@ from nbmlp.dask import replicas
 from nbmlp.dask.acceleration import Momentum
 from nbmlp.dask.cluster import Cluster
 from nbmlp.dask.replicas import Outcome, Setup
-from nbmlp.dask.scoring import ClusterValidator
 from nbmlp.dask.shards import MOST_STEPS, Shard
-from nbmlp.network.initialization import Parameters
-from nbmlp.training.epochs import EpochTrainer
-from nbmlp.training.options import Progress
-from nbmlp.training.schedules import restart_if_rate_changed
-from nbmlp.training.validation import Scoring
+from nbmlp.network.parameters import Weights
+from nbmlp.training.options import Progress, Snapshot
+from nbmlp.training.solvers.base import Solver
+from nbmlp.training.solvers.schedules import restart_if_rate_changed
 
 
-class ClusterTrainer(EpochTrainer):
+class Rounds(Solver):
     """Trains on shards that lie on a cluster.
 
     The whole state between rounds is here, so a lost worker costs only its shards and one round.
 
-    Parameters
+    Attributes
     ----------
-    shards, held_out : list
-        The training shards, and any validation shards.
+    setup : Future
+        The `Setup`, on the workers.
     """
 
     def __init__(
         self,
         cluster: Cluster,
         setup: Setup,
-        parameters: Parameters,
+        weights: Weights,
         progress: Progress,
         shards: list[Shard],
-        held_out: list[Shard],
-        scoring: Scoring,
     ) -> None:
-        super().__init__(setup.network, parameters, progress, setup.options, bool(held_out))
-        self._cluster, self._rounds = cluster, _in_rounds(shards, setup)
-        self._setup = cluster.share(setup)
-        self._momentum = Momentum(setup.acceleration.memory)
-        if held_out:
-            self._validator = ClusterValidator(cluster, self._setup, held_out, scoring)
-        self._state = parameters, progress["moments"], progress["n_steps"]
-        self._ahead = parameters  # where the replicas begin the next round
-
-    def _prepare(self) -> None:
+        self.options, self.progress = setup.options, progress.copy()
         restart_if_rate_changed(self.progress, self.options)
+        self._cluster, self._rounds = cluster, _in_rounds(shards, setup)
+        self.setup = cluster.share(setup)
+        self._momentum = Momentum(setup.acceleration.memory)
+        self._state = Snapshot(weights, progress["moments"], progress["n_steps"])
+        self._ahead = weights  # where the replicas begin the next round
 
-    def _current_state(self, is_final: bool = False) -> tuple[Parameters, Parameters, int]:
-        weights, moments, n_steps = self._state
-        return {name: np.array(value) for name, value in weights.items()}, moments, n_steps
+    def snapshot(self, is_final: bool = False) -> Snapshot:
+        weights = {name: np.array(value) for name, value in self._state.weights.items()}
+        return self._state._replace(weights=weights)
 
-    def _run_epoch(self, is_last: bool) -> float:
+    def advance(self, is_last: bool) -> float:
         total, n_rows = 0.0, 0
         for shards in self._rounds:
             outcome = self._run_round(shards)
@@ -73,13 +65,16 @@ class ClusterTrainer(EpochTrainer):
         cluster.replace_lost_workers()
         latest: dict[int, Any] = {}
         for data, replica, turn, _, weight in shards:
-            arguments = self._setup, start, latest.get(replica), data, weight, (replica, turn)
+            arguments = self.setup, start, latest.get(replica), data, weight, (replica, turn)
             latest[replica] = cluster.submit(replicas.train, *arguments, replica=replica)
         outcome = cluster.reduce(replicas.average, [latest[r] for r in sorted(latest)])
         with np.errstate(over="ignore", invalid="ignore"):
             momentum = self._momentum.after(outcome.total_loss / outcome.n_rows, outcome.losses)
             ahead = {k: w + momentum * (w - previous[k]) for k, w in outcome.weights.items()}
-        self._ahead, self._state = ahead, (outcome.weights, outcome.moments, outcome.n_steps)
+        self._ahead, self._state = (
+            ahead,
+            Snapshot(outcome.weights, outcome.moments, outcome.n_steps),
+        )
         self.progress["n_steps"] = outcome.n_steps
         return outcome
 

@@ -1,6 +1,7 @@
 """Taking the optimiser's steps: one plan for a batch that fits, and two for a huge one."""
 
 from collections.abc import Callable, Mapping
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def load_steps(
     workspace: Workspace, network: Network, step: Step, batch_size: int, per_step: list[str]
 ) -> Routine:
     """Prepare a routine whose steps each take one batch."""
-    if batch_size <= _LARGEST_BATCH or network["couples_rows"]:
+    if batch_size <= _LARGEST_BATCH or network.couples_rows:
         return workspace.load(plans.step_plan(step), batch_size, per_step)
     return _InBlocks(workspace, step, batch_size, per_step)
 
@@ -34,7 +35,7 @@ class _InBlocks:
         self, workspace: Workspace, step: Step, batch_size: int, per_step: list[str]
     ) -> None:
         self._batch_size, self._block_rows = batch_size, workspace.block_rows
-        plan = plans.gradient_plan(step.graph, step.shapes, step.sparse, step.averages)
+        plan = plans.gradient_plan(step)
         self._gradient = workspace.load(plan, self._block_rows, [*per_step, PENALTY_SHARE])
         self._update = workspace.load(plans.update_plan(step), 1, per_step)
         self._tally = 0.0
@@ -48,6 +49,7 @@ class _InBlocks:
         rows: Rows,
         per_step: Mapping[str, ArrayLike] | None = None,
         meanwhile: Callable[[], None] | None = None,
+        stop: Event | None = None,
     ) -> None:
         for number, start in enumerate(range(0, len(rows), self._batch_size)):
             batch = rows[start : start + self._batch_size]
@@ -58,7 +60,7 @@ class _InBlocks:
             if SEED in values:  # rows are numbered within a block, so each needs its own draws
                 values[SEED] = (values[SEED] + _SEED_STRIDE * np.arange(n_blocks)) % COUNTER_LIMIT
             shares = {PENALTY_SHARE: np.full(n_blocks, 1 / n_blocks)}
-            self._gradient.run(batch, values | shares, meanwhile)
+            self._gradient.run(batch, values | shares, meanwhile, stop)
             self._tally += len(batch) * self._gradient.take_tally()
             self._update.run(batch[:1], values)
 

@@ -22,13 +22,6 @@ def _shuffled(progress: Progress, n_rows: int, replacement: bool) -> Rows:
     return order
 
 
-def next_order(progress: Progress, n_rows: int, replacement: bool, drawn: Any = None) -> Rows:
-    """Move on to the next epoch's order, which may have been `drawn` ahead."""
-    order = _shuffled(progress, n_rows, replacement) if drawn is None else drawn
-    progress["order"] = None if replacement else order
-    return order
-
-
 class Shuffler:
     """Shuffles the previous epoch's order, as scikit-learn does, perhaps while that trains."""
 
@@ -41,7 +34,10 @@ class Shuffler:
     def next(self) -> Rows:
         """Return the next epoch's order."""
         with self._lock:
-            order = next_order(self._progress, self._n_rows, self._replacement, self._ahead)
+            order = self._ahead
+            if order is None:
+                order = _shuffled(self._progress, self._n_rows, self._replacement)
+            self._progress["order"] = None if self._replacement else order
             self._ahead = self._bookmark = None
         return order
 

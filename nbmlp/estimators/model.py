@@ -1,0 +1,96 @@
+"""A fitted model, and the only code that moves one into an estimator or out of it."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from nbmlp.estimators.design import Source
+from nbmlp.estimators.targets import Targets
+from nbmlp.network.description import Network
+from nbmlp.network.parameters import Weights
+from nbmlp.network.weights import read_weights, to_attributes
+from nbmlp.training.options import Progress
+from nbmlp.training.predictor import Predictor
+
+Estimator = TypeVar("Estimator")
+KEPT = "_model"  # the attribute that an estimator keeps its model in
+
+
+class Model(NamedTuple):
+    """A network with its targets, its weights, and where its training stopped. It never changes.
+
+    Attributes
+    ----------
+    source : dict
+        The estimator's parameters that the network was traced from.
+    dtype : dtype
+        The type that it is trained in.
+    weights : dict
+        Empty until they are drawn, and while an estimator keeps the model: users may edit them
+        there, so its attributes hold them.
+    session : Session or None
+        What `partial_fit` has left open for its next call.
+    """
+
+    network: Network
+    source: Source
+    dtype: np.dtype[Any]
+    targets: Targets
+    predictor: Predictor
+    weights: Weights
+    progress: Progress
+    session: Any = None
+
+
+def is_fitted_attribute(name: str) -> bool:
+    return name == KEPT or (name.endswith("_") and not name.startswith("_"))
+
+
+def kept_model(estimator: Any) -> Model:
+    """Give a fitted estimator's model, without its weights."""
+    try:
+        return vars(estimator)[KEPT]
+    except KeyError:
+        check_is_fitted(estimator)
+        raise
+
+
+def read_model(estimator: Any, dtype: Any = None) -> Model:
+    """Give the model as the attributes now describe it, with weights of `dtype` or of its own."""
+    model, attributes = kept_model(estimator), vars(estimator)
+    weights = read_weights(model.network, attributes, model.dtype if dtype is None else dtype)
+    return model._replace(targets=model.targets.as_edited(attributes), weights=weights)
+
+
+def attributes_of(model: Model) -> dict[str, Any]:
+    """Make the attributes of an estimator that keeps a model."""
+    kept = {KEPT: model._replace(weights={})}
+    return to_attributes(model.network, model.weights) | model.targets.attributes() | kept
+
+
+def copy_with(estimator: Estimator, **attributes: Any) -> Estimator:
+    """Make a shallow copy with some other attributes."""
+    other = object.__new__(type(estimator))  # `copy.copy` would check the model as it does a file's
+    other.__dict__ = vars(estimator) | attributes
+    return other
+
+
+def unfitted_attributes(estimator: Any) -> dict[str, Any]:
+    return {name: x for name, x in vars(estimator).items() if not is_fitted_attribute(name)}
+
+
+def unfitted_copy(estimator: Estimator) -> Estimator:
+    other = copy_with(estimator)
+    other.__dict__ = unfitted_attributes(estimator)
+    return other
+
+
+def without_optimizer(estimator: Estimator) -> Estimator:
+    """Make a shallow copy without what only further training needs, which is most of its size."""
+    model, nothing = kept_model(estimator), dict[str, NDArray[Any]]()
+    progress = model.progress.copy()
+    progress.update({"moments": nothing, "n_steps": 0, "order": None})
+    progress.pop("best", None)
+    return copy_with(estimator, **{KEPT: model._replace(progress=progress, session=None)})

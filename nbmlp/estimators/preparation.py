@@ -1,0 +1,175 @@
+"""From an estimator's parameters and some data to a model to train. Nothing here changes either."""
+
+import operator
+from collections.abc import Mapping
+from threading import Event
+from typing import Any, cast
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from nbmlp.estimators import class_weights, parameters
+from nbmlp.estimators.design import (
+    bind_activations,
+    can_change_unseen,
+    read_source,
+    snapshot,
+)
+from nbmlp.estimators.model import Model
+from nbmlp.estimators.targets import Classes, KnownLoss, Quantities, Targets, as_columns
+from nbmlp.estimators.tracing import trace
+from nbmlp.graph.lazy import Lazy
+from nbmlp.network.layers import Design
+from nbmlp.network.parameters import INTERCEPT, Weights
+from nbmlp.network.parts import Loss, same
+from nbmlp.network.weights import carry_over
+from nbmlp.registry import bind, is_available, name_of
+from nbmlp.training.blas import single_threaded_blas
+from nbmlp.training.options import Data, Options, Progress
+from nbmlp.training.predictor import Predictor
+from nbmlp.training.starting import initial_weights
+
+_FEATURES = "n_features_in_", "feature_names_in_"
+_DEFAULT_LINKS = {"multiclass": "softmax", "regression": "identity"}
+
+
+class Recipe:
+    """An estimator's parameters, checked and read once.
+
+    Attributes
+    ----------
+    given : dict
+        The parameters, with their containers copied.
+    """
+
+    def __init__(self, estimator: Any, is_incremental: bool, stop: Event | None = None) -> None:
+        estimator._validate_params()
+        self.options = parameters.training_options(estimator, is_incremental, stop)
+        self.hidden = parameters.hidden_widths(estimator.hidden_layer_sizes)
+        self.dtype = parameters.explicit_dtype(estimator.dtype)
+        self.is_classifier = isinstance(estimator, ClassifierMixin)
+        # A subclass's constructor may hide some parameters from `get_params`.
+        names = [name for name in estimator._parameter_constraints if name in vars(estimator)]
+        self._read = operator.itemgetter(*names)
+        self._values = self._read(vars(estimator))
+        self.given = dict(zip(names, snapshot(self._values), strict=True))
+        self._containers = [name for name in names if self.given[name] is not vars(estimator)[name]]
+        source = read_source(estimator, is_sparse=False)
+        self.sources = {False: source, True: source | {"is_sparse": True}}
+
+    @Lazy
+    def loss(self) -> KnownLoss:
+        """A regressor's loss, which its targets must suit."""
+        is_known = not self.is_classifier and is_available(Loss, self.given["loss"])
+        return bind(Loss, self.given["loss"]) if is_known else None
+
+    @Lazy
+    def has_own_parts(self) -> bool:
+        return can_change_unseen(self.sources[False])
+
+    def is_current(self, estimator: Any) -> bool:
+        """Tell whether reading an estimator's parameters again would give the same."""
+        now = vars(estimator)
+        is_same = all(map(operator.is_, self._read(now), self._values)) and not self.has_own_parts
+        return is_same and all(same(now[name], self.given[name]) for name in self._containers)
+
+    def training_dtype(self, previous: Model | None) -> Any:
+        """Choose the type to train in, or None to follow X."""
+        if self.dtype is not None:
+            return self.dtype
+        if previous:
+            return previous.dtype
+        return None if self.options.placement.gpu is None else np.dtype(np.float32)
+
+    def targets(self, previous: Model | None, y: Any, weights: Any, classes: Any = None) -> Targets:
+        """Learn the classes or the units from y, or check it against those of a previous model."""
+        known, is_stream = previous and previous.targets, self.options.is_incremental
+        if isinstance(known, Quantities):
+            known.check_units(bool(self.given["scale_target"]), self.loss)
+            return known.revised(y, weights, self.loss)
+        if isinstance(known, Classes):
+            if not is_stream:
+                known.check_same(y)
+            elif classes is not None:
+                known.check_declared(classes)
+            return known
+        if self.is_classifier:
+            if is_stream and classes is None:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+            return Classes.of(y, classes)
+        if self.given["scale_target"]:
+            return Quantities.scaled(y, weights, bind(Loss, self.given["loss"]), is_stream)
+        return Quantities(as_columns(y).shape[1])
+
+    def class_factors(self, targets: Targets, data: Data) -> Any:
+        """Give the factor for the weights of each class's rows, or None."""
+        if (class_weight := self.given.get("class_weight")) is None:
+            return None
+        if not isinstance(targets, Classes) or targets.task == "multilabel":
+            raise ValueError(
+                "class_weight needs one class for each row, but y is multilabel. Use sample_weight."
+            )
+        return class_weights.weight_of_each_class(class_weight, targets.classes, data)
+
+
+def prepare(
+    recipe: Recipe,
+    previous: Model | None,
+    targets: Targets,
+    n_features: int,
+    dtype: Any,
+    is_sparse: bool,
+) -> tuple[Model, Design | None]:
+    """Make the model to train, and give its design if it was traced.
+
+    One that carries on from a `previous` model has its weights. A new one has no weights or
+    progress yet.
+    """
+    source, widths = recipe.sources[is_sparse], (n_features, *recipe.hidden, targets.n_targets)
+    design: Design | None = None
+    if previous is None:
+        design, network = trace(source, targets.task, widths)
+        nowhere = cast(Progress, {})
+        return Model(network, source, dtype, targets, Predictor(network), {}, nowhere), design
+    network, _, _, _, predictor, weights, progress, session = previous
+    if widths != (fitted := (*network.widths[:-1], network.n_targets)):
+        raise ValueError(
+            f"The model was fitted with layer sizes {fitted}, but hidden_layer_sizes and y now "
+            f"call for {widths}. To change them, call fit with warm_start=False."
+        )
+    if recipe.has_own_parts or not (source is previous.source or same(source, previous.source)):
+        design, traced = trace(source, targets.task, widths)
+        if not traced.is_same_as(network):
+            network, predictor, weights = traced, Predictor(traced), carry_over(traced, weights)
+    if not recipe.options.is_incremental:
+        progress = progress.copy()
+        progress.update({"best_loss": np.inf, "n_bad_epochs": 0, "n_rate_cuts": 0})
+    return Model(network, source, dtype, targets, predictor, weights, progress, session), design
+
+
+def described(model: Model, design: Design | None, reader: Any) -> Mapping[str, Any]:
+    """Give the attributes that describe a newly traced network, and the features that it reads."""
+    if design is None:
+        return {}
+    link, network = design.loss.part.link, model.network
+    return {name: vars(reader)[name] for name in _FEATURES if name in vars(reader)} | {
+        "out_activation_": name_of(link) if link else _DEFAULT_LINKS.get(network.task, "logistic"),
+        "n_layers_": len(network.widths),
+        "n_outputs_": network.n_targets,
+    }
+
+
+def draw_weights(
+    model: Model, design: Design, data: Data, options: Options, generator: np.random.RandomState
+) -> Weights:
+    """Draw a new model's starting weights. Some parts take theirs from the data."""
+    network, loss = model.network, design.loss
+    activations = design.activations or bind_activations(model.source, 0)
+    weights = initial_weights(network, activations, data, options, generator)
+    if loss.part.initial_bias:
+        summary, is_multiclass = model.targets.summarize(data), network.task == "multiclass"
+        with single_threaded_blas():
+            bias = loss.call(loss.part.initial_bias, *summary, multiclass=is_multiclass)
+        last = network.groups[INTERCEPT][-1]
+        weights[last.name] = np.full(network.shape_of(last), bias, float)
+    return weights

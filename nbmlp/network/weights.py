@@ -1,0 +1,102 @@
+"""Between a network's weights and the lists in which users read and edit them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbmlp.network.description import Network
+from nbmlp.network.initialization import initial_settings
+from nbmlp.network.parameters import COEF, INTERCEPT, Parameter, Weights
+
+_ATTRIBUTES = {COEF: "coefs_", INTERCEPT: "intercepts_"}
+_LEARNED = "learned_params_"  # the attribute that holds every other group
+
+
+def held_shape(network: Network, parameter: Parameter) -> tuple[int, ...]:
+    """Give the shape in which users hold a parameter."""
+    return network.shape_of(parameter)[parameter.role != "matrix" :]
+
+
+def _label(group: str) -> str:
+    return _ATTRIBUTES.get(group, f"{_LEARNED}[{group!r}]")
+
+
+def to_attributes(network: Network, weights: Weights) -> dict[str, Any]:
+    """Make ``coefs_``, ``intercepts_`` and ``learned_params_``."""
+    lists = {
+        group: [weights[p.name] if p.role == "matrix" else weights[p.name][0] for p in members]
+        for group, members in network.groups.items()
+    }
+    return {"coefs_": lists.pop(COEF), "intercepts_": lists.pop(INTERCEPT), _LEARNED: lists}
+
+
+def listed_weights(network: Network, attributes: Mapping[str, Any]) -> list[Any]:
+    """Take what those attributes hold for each of the network's `listed` parameters, unchecked."""
+    found: list[Any] = []
+    for group, members in network.groups.items():
+        if group in _ATTRIBUTES:
+            arrays = attributes.get(_ATTRIBUTES[group])
+        else:
+            learned = attributes.get(_LEARNED)
+            arrays = learned.get(group) if isinstance(learned, Mapping) else None
+        is_list = isinstance(arrays, (list, tuple)) or (
+            isinstance(arrays, np.ndarray) and arrays.ndim > 0
+        )
+        if arrays is None or not is_list or len(arrays) != len(members):
+            raise ValueError(
+                f"{_label(group)} must be a list of {len(members)} arrays, one for each layer."
+            )
+        found.extend(arrays)
+    return found
+
+
+def checked_weights(network: Network, arrays: Sequence[Any], dtype: Any) -> Weights:
+    """Check each of the `listed_weights`, since users may have replaced it, and make it 2-D."""
+    weights = {}
+    for parameter, given in zip(network.listed, arrays, strict=True):
+        array, shape, problem = np.asarray(given), held_shape(network, parameter), ""
+        if array.dtype.kind not in "biuf":
+            problem = f"must hold real numbers, not values of type {array.dtype}"
+        elif array.shape != shape:
+            problem = f"has shape {array.shape}, but the network needs {shape}"
+        elif array.dtype != dtype:
+            with np.errstate(over="ignore"):
+                array = array.astype(dtype)
+        if not (problem or is_finite(array)):
+            problem = f"contains NaN, infinity or a value too large for {array.dtype}"
+        if problem:
+            place = network.groups[parameter.group].index(parameter)
+            raise ValueError(f"{_label(parameter.group)}[{place}] {problem}.")
+        weights[parameter.name] = array if array.ndim == 2 else array[None]
+    return weights
+
+
+def is_finite(array: Any) -> bool:
+    """Do ``np.isfinite(array).all()``, in half the time if the array is small."""
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
+def read_weights(network: Network, attributes: Mapping[str, Any], dtype: Any) -> Weights:
+    """Undo `to_attributes`."""
+    return checked_weights(network, listed_weights(network, attributes), dtype)
+
+
+def with_assigned(
+    network: Network, drawn: Weights, attributes: Mapping[str, Any], dtype: Any
+) -> Weights:
+    """Replace starting values by any that a user assigned to an estimator before its first fit."""
+    own = to_attributes(network, drawn)
+    assigned = {name: attributes[name] for name in own if name in attributes}
+    return read_weights(network, own | assigned, dtype) if assigned else drawn
+
+
+def carry_over(network: Network, weights: Weights) -> Weights:
+    """Keep the weights for a network whose parts have changed. New settings start afresh."""
+    weights = initial_settings(network) | weights
+    if any(np.shape(weights.get(p.name, 0)) != network.shape_of(p) for p in network.parameters):
+        raise ValueError(
+            "The new activation, loss or connections need weights of other shapes than the "
+            "fitted ones. Call fit with warm_start=False."
+        )
+    return {parameter.name: weights[parameter.name] for parameter in network.parameters}

@@ -1,0 +1,76 @@
+"""Predicting a few sparse rows from only the weights that their entries multiply.
+
+Each entry becomes a feature of its own, with its row of each matrix. The terms and their order stay
+the same, so the result does too, and the time does not grow with the number of features.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from nbmlp.graph.calls import Plan
+from nbmlp.network.description import Network
+from nbmlp.network.parameters import COEF
+
+_FEWEST = 8  # features, which are a power of two so that calls share their workspaces
+_MOST_DENSE = 2**13  # elements, in rows that are made dense
+
+
+def narrowed(
+    network: Network, plan: Plan, X: Any, arrays: Sequence[Any]
+) -> tuple[Any, Sequence[Any]]:
+    """Give a narrower X and its weights, or else those that came. `plan` is for the sparse X."""
+    X, n_rows = X.tocsr(), X.shape[0]
+    n_entries = int(X.indptr[-1])
+    n_features = max(_FEWEST, 1 << (n_entries - 1).bit_length())
+    is_few, matrices = n_rows * n_features <= _MOST_DENSE, _matrices(network, plan)
+    if not matrices or not (is_few or n_features < X.shape[1] // 2):
+        return X, arrays
+    if any(getattr(arrays[place], "shape", None) != shape for place, shape in matrices):
+        return X, arrays
+    X = X if X.has_sorted_indices else X.sorted_indices()
+    features, values, arrays = np.zeros(n_features, np.intp), X.data[:n_entries], list(arrays)
+    features[:n_entries] = X.indices[:n_entries]
+    for place, _ in matrices:
+        arrays[place] = arrays[place][features]
+    if not is_few:
+        entries = values, np.arange(n_entries, dtype=X.indptr.dtype), X.indptr
+        return sparse.csr_array(entries, shape=(n_rows, n_features)), arrays
+    dense = np.zeros((n_rows, n_features), X.dtype)
+    if n_rows == 1:
+        dense[0, :n_entries] = values
+    else:
+        dense[np.repeat(np.arange(n_rows), np.diff(X.indptr)), np.arange(n_entries)] = values
+    return dense, arrays
+
+
+def _features_axis(network: Network) -> str:
+    return network.groups[COEF][0].shape[0]
+
+
+def with_features(network: Network, n_features: int) -> Network:
+    """Make the network for a narrowed X."""
+    if n_features == network.widths[0]:
+        return network
+    sizes = network.sizes | {_features_axis(network): n_features}
+    return dataclasses.replace(network, sizes=sizes, widths=(n_features, *network.widths[1:]))
+
+
+@functools.lru_cache(maxsize=64)
+def _matrices(network: Network, plan: Plan) -> list[tuple[int, tuple[int, int]]]:
+    """List the place and shape of each matrix that X multiplies, if features have no other use."""
+    axis, multiplied = _features_axis(network), set()
+    for call in plan.calls:
+        buffers = [*call.operands, *(call.head.args if call.head else ())]
+        if call.head and call.head.op == "sparse_product":
+            multiplied.add(buffers.pop().name)
+        if axis in call.shape or any(axis in (*b.shape, b.name) for b in buffers):
+            return []
+    places = [(place, p) for place, p in enumerate(network.listed) if axis in p.shape]
+    if multiplied != {parameter.name for _, parameter in places}:
+        return []
+    return [(place, network.shape_of(parameter)) for place, parameter in places]
