@@ -10,7 +10,6 @@ import nbmlp
 from nbmlp.backends import cache
 from nbmlp.backends.cpu import library
 from nbmlp.cli import main
-from nbmlp.training import prediction
 
 PLUGIN = """
     import numpy as np

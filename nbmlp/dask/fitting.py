@@ -94,7 +94,9 @@ class ClusterFit(Fit):
 
     def _prepare_from(self, survey: Survey) -> Encoder:
         """Set the model, which has no weights yet if it is new."""
-        targets = self.recipe.targets(self.previous, survey.y, survey.weights)
+        targets = self.recipe.targets(
+            self.previous and self.previous.targets, survey.y, survey.weights
+        )
         n_features, n_columns, factors = self.reader.n_features_in_, targets.n_targets, None
         if isinstance(targets, Classes):
             y = targets.encode(survey.y, survey.dtype)

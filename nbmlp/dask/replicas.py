@@ -127,15 +127,15 @@ def _pass_over(
     )
     problem, losses = Problem(setup.network, options, data), list[float]()
 
-    def schedule(fractions: NDArray[np.float64]) -> NDArray[np.float64]:
-        turns = turn + (len(losses) + fractions) / acceleration.n_passes
-        rates = step_rates(options, solver.progress, setup.first_epoch, turns / setup.n_turns)
-        return acceleration.boost * rates
+    class Replica(Stochastic):
+        def rates(self, starts: range) -> NDArray[np.float64]:
+            turns = turn + (len(losses) + np.array(starts) / n_rows) / acceleration.n_passes
+            place = setup.first_epoch, len(starts), lambda: turns / setup.n_turns
+            return acceleration.boost * step_rates(options, self.progress, *place)
 
     with contextlib.closing(options.placement.open(data.X.dtype, setup.network.sizes)) as workspace:
-        solver = Stochastic(workspace, problem, progress)
+        solver = Replica(workspace, problem, progress)
         solver.start(problem, weights, progress)
-        solver.schedule = schedule
         for _ in range(acceleration.n_passes):
             losses.append(solver.advance(is_last=True))
             solver.progress["n_samples_seen"] = progress["n_samples_seen"]  # for "invscaling"

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from nbmlp.estimators import fitting, parameters
+from nbmlp.estimators import parameters, session
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
-from nbmlp.estimators.model import kept_model
+from nbmlp.estimators.model import KEPT, kept_model
 from nbmlp.estimators.predicting import predict
 from nbmlp.sklearn_private import StrOptions
 
@@ -127,7 +127,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
                 "class_weight='balanced' cannot be used with partial_fit, which sees only some of "
                 "the rows. Give a dict, such as one from sklearn.utils.compute_class_weight."
             )
-        fitting.partial_fit(self, (X, y, sample_weight), classes)
+        session.partial_fit(self, (X, y, sample_weight), classes)
         return self
 
     def predict(self, X: Any) -> Any:
@@ -159,7 +159,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of `classes_`.
         """
-        return self._per_class(X, "prediction", "both_probabilities", certainty=1)
+        return self._per_class(X, "prediction", "both_probabilities", 1)
 
     def predict_log_proba(self, X: Any) -> NDArray[Any]:
         """Compute the logarithm of `predict_proba` from the logits, so that it stays finite.
@@ -174,10 +174,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples, n_classes)
             Log-probabilities, in the order of `classes_`.
         """
-        return self._per_class(X, "log_probability", "both_logarithms", certainty=0)
+        return self._per_class(X, "log_probability", "both_logarithms", 0)
 
     def _per_class(self, X: Any, output: str, pair: str, certainty: float) -> NDArray[Any]:
-        if kept_model(self).network.task != "binary":
+        if (self.__dict__.get(KEPT) or kept_model(self)).network.task != "binary":
             return predict(self, X, output)[0]
         (both,) = predict(self, X, pair)
         return both if len(self.classes_) == 2 else np.full_like(both[:, :1], certainty)

@@ -1,8 +1,8 @@
-"""One call of `fit` or `partial_fit`. The estimator stays as it is until there is a result."""
+"""One call of `fit`, or of `partial_fit`. The estimator stays as it is until there is a result."""
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -35,18 +35,11 @@ from nbmlp.training.monitor import Monitor, Watcher
 from nbmlp.training.options import Data, new_progress
 from nbmlp.training.run import train
 from nbmlp.training.selection import is_sparse
-from nbmlp.training.solvers.base import Problem, Solver
+from nbmlp.training.solvers.base import DivergenceError, Problem, Solver
 from nbmlp.training.tables import as_weights
 from nbmlp.training.validation import Judge, Validation
 
 _NO_VALIDATION = Validation()
-
-
-class Session(NamedTuple):
-    """What `partial_fit` keeps open, and uses again if it still suits the next call."""
-
-    recipe: Recipe
-    solver: Solver | None
 
 
 class Fit:
@@ -79,11 +72,15 @@ class Fit:
         )
         self.previous, self._history = None, History(self.inherited)
         if KEPT in self.inherited:
-            self.previous = read_model(estimator, recipe.dtype)
+            self.previous = read_model(estimator, recipe.dtype, self.options.is_incremental)
         self.reader = estimator if self.previous else unfitted_copy(estimator)
 
-    def run(self, watchers: Sequence[Watcher] = ()) -> None:
-        """Train, and give the estimator the result, even if Ctrl-C ends the training."""
+    def run(self, watchers: Sequence[Watcher] = (), earlier: Solver | None = None) -> Solver:
+        """Train, and give the estimator the result, even if Ctrl-C ends the training.
+
+        The solver is returned, and may resume as the `earlier` one of another call.
+        """
+        self._earlier = earlier
         monitor, rewind = None, self._bookmark()
         try:
             with contextlib.ExitStack() as cleanup:
@@ -92,12 +89,19 @@ class Fit:
                 solver, judge = self.open(cleanup)
                 monitor = Monitor(solver, judge, watchers)
                 train(solver, monitor, is_resuming="coefs_" in self.inherited)
+        except DivergenceError:
+            if (
+                self.previous
+            ):  # to save a pass over the weights, `partial_fit` looks for NaN only now
+                read_model(self.estimator, self.recipe.dtype)
+            raise
         finally:
             try:
                 self._finish(monitor, rewind)
             except KeyboardInterrupt:  # a second Ctrl-C must not lose the work
                 self._finish(monitor, rewind)
                 raise
+        return solver
 
     def _bookmark(self) -> Callable[[], None]:
         """Return a function that puts the kept model's generator back where it is now.
@@ -115,19 +119,14 @@ class Fit:
             rewind()
             return
         weights, progress = monitor.result
-        session = None
-        if self.options.is_incremental:  # a GPU's workspace cannot reopen, but parks its memory
-            session = Session(
-                self.recipe, monitor.solver if self.options.placement.gpu is None else None
-            )
-        model = self.model._replace(weights=weights, progress=progress, session=session)
+        model = self.model._replace(weights=weights, progress=progress)
         record = self._history.after(monitor, is_final=True)
         self.estimator.__dict__ = self._attributes(model) | record
 
     def snapshot(self, monitor: Monitor) -> Any:
         """Between epochs, make a fitted copy of the estimator that shares nothing with the fit."""
         weights, progress = monitor.checkpoint()
-        model = self.model._replace(weights=weights, progress=progress, session=None)
+        model = self.model._replace(weights=weights, progress=progress)
         attributes = self._attributes(model) | self._history.after(monitor, False)
         attributes |= {k: x.copy() for k, x in attributes.items() if isinstance(x, np.ndarray)}
         if self.estimator.random_state is monitor.progress["random_state"]:
@@ -157,7 +156,7 @@ class Fit:
         X, y, weights = inputs.for_training(
             self.reader, self.given, dtype, options.placement, not previous
         )
-        targets = recipe.targets(previous, y, weights, self._classes)
+        targets = recipe.targets(previous and previous.targets, y, weights, self._classes)
         encoded = targets.encode(y, X.dtype, recipe.loss)
         unweighed = Data(X, encoded, as_weights(weights, encoded))
         factors = recipe.class_factors(targets, unweighed)
@@ -178,8 +177,7 @@ class Fit:
             )
         model, self.model = self.model, self.model._replace(weights={})  # the workspace takes them
         problem, start = Problem(network, options, data), without_absent(model.weights, network)
-        earlier = model.session and model.session.solver
-        return open_solver(problem, start, model.progress, validation, cleanup, earlier)
+        return open_solver(problem, start, model.progress, validation, cleanup, self._earlier)
 
     def _validation(self, data: Data, scored: Given, factors: Any) -> Validation:
         """Say how to score epochs: on any validation data, or else on some of the rows `scored`."""
@@ -209,12 +207,3 @@ def fit(
     call = kind(estimator, Recipe(estimator, False, stop), given, held_out if has_X else None)
     with watchers_of(estimator, call.snapshot, callback, given, call.held_out) as watchers:
         call.run(watchers)
-
-
-def partial_fit(estimator: Any, given: Given, classes: Any = None) -> None:
-    session = kept_model(estimator).session if KEPT in vars(estimator) else None
-    if session and session.recipe.is_current(estimator):
-        recipe = session.recipe
-    else:
-        recipe = Recipe(estimator, is_incremental=True)
-    Fit(estimator, recipe, given, None, classes).run()

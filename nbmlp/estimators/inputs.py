@@ -67,7 +67,7 @@ def for_training(
 
 
 def _table(estimator: Any, X: Any, dtype: Any, placement: Placement, reset: bool) -> Any:
-    array = None if reset or dtype is None else _plain(estimator, X)
+    array = None if reset or dtype is None else plain(estimator, X)
     if (
         array is not None
         and array.size <= _SMALL
@@ -103,9 +103,8 @@ def _shared_table(estimator: Any, X: RowsOf, dtype: Any, placement: Placement, r
 
 
 def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
-    y = np.asarray(y) if type(y) is not np.ndarray and _is_plain_series(y) else y
-    if type(y) is np.ndarray and y.ndim == 1 and y.size and y.dtype.kind in "biuf" and is_finite(y):
-        return y
+    if (array := plain_targets(y)) is not None:
+        return array
     y = device_input.to_host(y, "y", placement)
     tables.check_structure(y, "y")
     is_numeric = is_regressor(estimator)
@@ -122,13 +121,33 @@ def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
     return column_or_1d(y, warn=True) if y.ndim == 2 and is_column else y
 
 
-def _is_plain_series(y: Any) -> bool:
-    return is_polars_series(y) or (is_pandas_series(y) and isinstance(y.dtype, np.dtype))
+def plain_targets(y: Any) -> Any:
+    """Return y as an array if scikit-learn would find no fault in it, or else None."""
+    if type(y) is not np.ndarray:
+        if not (is_polars_series(y) or (is_pandas_series(y) and isinstance(y.dtype, np.dtype))):
+            return None
+        y = np.asarray(y)
+    kind = y.dtype.kind
+    is_shaped = y.size and (y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1))  # a column warns
+    return (
+        y
+        if is_shaped
+        and (kind in "biu" or (kind == "U" and y.ndim == 1) or (kind == "f" and is_finite(y)))
+        else None
+    )
+
+
+def cast(X: Any, dtype: Any) -> Any:
+    """Give an array the type and order that kernels read. They will find any overflow."""
+    if X.dtype == dtype:
+        return np.ascontiguousarray(X)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(X, dtype)
 
 
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:
     """Return X, checked but for its finiteness. One on a GPU will be read as `dtype`."""
-    if (array := _plain(estimator, X)) is not None:
+    if (array := plain(estimator, X)) is not None:
         return array
     if tables.is_mapped(X):
         X = _validate(estimator, X, reset=False, ensure_all_finite=False)
@@ -141,7 +160,7 @@ def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> 
     return resident.read_as(dtype)
 
 
-def _plain(estimator: Any, X: Any) -> Any:
+def plain(estimator: Any, X: Any) -> Any:
     """Return X as an array or a CSR matrix if only its values can be wrong, or else None.
 
     scikit-learn would take longer to find no fault in a few rows than it takes to use them.

@@ -1,5 +1,6 @@
 """A classifier's targets: from labels to class numbers, without a one-hot copy."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 from nbmlp.network.description import Task
 
 _CHUNK = 2**16  # rows at a time, so that long string labels are never copied whole
-_FEW = 1024
+_FEW = 512
 
 
 def _chunks(y: NDArray[Any]) -> list[NDArray[Any]]:
@@ -63,11 +64,13 @@ def task_of(y: Any, classes: NDArray[Any]) -> Task:
 
 def encode_few(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any] | None:
     """Check and `encode` a few labels at once. Give None if there are many, or any is in doubt."""
-    if y.ndim == 2 or len(y) > _FEW or y.dtype.kind != classes.dtype.kind or y.dtype.kind == "O":
+    if y.ndim == 2 or len(y) + len(classes) > _FEW:
         return None
-    numbers = classes.searchsorted(y)
-    is_unknown = classes.take(numbers, mode="clip") != y
-    return None if np.count_nonzero(is_unknown) else numbers.astype(dtype)[:, None]
+    numbers = dict(zip(classes.tolist(), itertools.count()))
+    try:
+        return np.fromiter(map(numbers.__getitem__, y.tolist()), dtype, len(y))[:, None]
+    except (KeyError, TypeError):
+        return None
 
 
 def encode(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any]:

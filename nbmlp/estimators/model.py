@@ -10,7 +10,7 @@ from nbmlp.estimators.design import Source
 from nbmlp.estimators.targets import Targets
 from nbmlp.network.description import Network
 from nbmlp.network.parameters import Weights
-from nbmlp.network.weights import read_weights, to_attributes
+from nbmlp.network.weights import checked_weights, listed_weights, to_attributes
 from nbmlp.training.options import Progress
 from nbmlp.training.predictor import Predictor
 
@@ -51,16 +51,20 @@ def is_fitted_attribute(name: str) -> bool:
 def kept_model(estimator: Any) -> Model:
     """Give a fitted estimator's model, without its weights."""
     try:
-        return vars(estimator)[KEPT]
+        return estimator.__dict__[KEPT]
     except KeyError:
         check_is_fitted(estimator)
         raise
 
 
-def read_model(estimator: Any, dtype: Any = None) -> Model:
+def read_model(estimator: Any, dtype: Any = None, allows_nan: bool = False) -> Model:
     """Give the model as the attributes now describe it, with weights of `dtype` or of its own."""
     model, attributes = kept_model(estimator), vars(estimator)
-    weights = read_weights(model.network, attributes, model.dtype if dtype is None else dtype)
+    arrays, dtype = (
+        listed_weights(model.network, attributes),
+        model.dtype if dtype is None else dtype,
+    )
+    weights = checked_weights(model.network, arrays, dtype, allows_nan)
     return model._replace(targets=model.targets.as_edited(attributes), weights=weights)
 
 

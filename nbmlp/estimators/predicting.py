@@ -7,7 +7,7 @@ import numpy as np
 
 from nbmlp.backends.placement import Placement
 from nbmlp.estimators import inputs, parameters
-from nbmlp.estimators.model import Model, kept_model
+from nbmlp.estimators.model import KEPT, Model, kept_model
 from nbmlp.network.weights import listed_weights
 from nbmlp.training.predictor import Results
 
@@ -28,9 +28,12 @@ def read_features(estimator: Any, model: Model, X: Any) -> tuple[Any, np.dtype[A
         estimator.device, estimator.precision, estimator.n_jobs, estimator.dtype
     )
     dtype = model.dtype if named is None else named
-    X = inputs.for_prediction(estimator, X, dtype, placement)
-    if X.shape[1] != model.network.widths[0]:  # `n_features_in_` was edited
-        raise ValueError(f"X has {X.shape[1]} features, but needs {model.network.widths[0]}.")
+    n_features = model.network.widths[0]
+    is_usual = type(X) is np.ndarray and X.dtype is dtype and X.ndim == 2 and len(X)
+    if not is_usual or X.shape[1] != n_features or "feature_names_in_" in estimator.__dict__:
+        X = inputs.for_prediction(estimator, X, dtype, placement)
+        if X.shape[1] != n_features:  # `n_features_in_` was edited
+            raise ValueError(f"X has {X.shape[1]} features, but needs {n_features}.")
     if placement.gpu is not None:
         return X, dtype, placement._replace(keeper=estimator)
     if X.dtype is not dtype and named is None and np.promote_types(dtype, X.dtype) != np.float32:
@@ -40,7 +43,7 @@ def read_features(estimator: Any, model: Model, X: Any) -> tuple[Any, np.dtype[A
 
 def predict(estimator: Any, X: Any, *outputs: str) -> Results:
     """Compute some of the outputs that `output_plan` knows, in one pass."""
-    model = kept_model(estimator)
+    model = estimator.__dict__.get(KEPT) or kept_model(estimator)
     X, dtype, placement = read_features(estimator, model, X)
     arrays = listed_weights(model.network, estimator.__dict__)
-    return model.predictor(outputs, (X,), arrays, dtype, placement, type(estimator).__name__)
+    return model.predictor.run(outputs, (X,), arrays, dtype, placement, type(estimator).__name__)

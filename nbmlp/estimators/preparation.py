@@ -33,6 +33,12 @@ _FEATURES = "n_features_in_", "feature_names_in_"
 _DEFAULT_LINKS = {"multiclass": "softmax", "regression": "identity"}
 
 
+def _can_change(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_can_change, value))
+    return isinstance(value, Mapping | list | np.ndarray)
+
+
 class Recipe:
     """An estimator's parameters, checked and read once.
 
@@ -53,7 +59,7 @@ class Recipe:
         self._read = operator.itemgetter(*names)
         self._values = self._read(vars(estimator))
         self.given = dict(zip(names, snapshot(self._values), strict=True))
-        self._containers = [name for name in names if self.given[name] is not vars(estimator)[name]]
+        self._containers = [name for name in names if _can_change(self.given[name])]
         source = read_source(estimator, is_sparse=False)
         self.sources = {False: source, True: source | {"is_sparse": True}}
 
@@ -69,9 +75,10 @@ class Recipe:
 
     def is_current(self, estimator: Any) -> bool:
         """Tell whether reading an estimator's parameters again would give the same."""
-        now = vars(estimator)
-        is_same = all(map(operator.is_, self._read(now), self._values)) and not self.has_own_parts
-        return is_same and all(same(now[name], self.given[name]) for name in self._containers)
+        now = estimator.__dict__
+        if self.has_own_parts or not all(map(operator.is_, self._read(now), self._values)):
+            return False
+        return not self._containers or all(same(now[k], self.given[k]) for k in self._containers)
 
     def training_dtype(self, previous: Model | None) -> Any:
         """Choose the type to train in, or None to follow X."""
@@ -81,9 +88,9 @@ class Recipe:
             return previous.dtype
         return None if self.options.placement.gpu is None else np.dtype(np.float32)
 
-    def targets(self, previous: Model | None, y: Any, weights: Any, classes: Any = None) -> Targets:
-        """Learn the classes or the units from y, or check it against those of a previous model."""
-        known, is_stream = previous and previous.targets, self.options.is_incremental
+    def targets(self, known: Targets | None, y: Any, weights: Any, classes: Any = None) -> Targets:
+        """Learn the classes or the units from y, or check it against those that are `known`."""
+        is_stream = self.options.is_incremental
         if isinstance(known, Quantities):
             known.check_units(bool(self.given["scale_target"]), self.loss)
             return known.revised(y, weights, self.loss)
@@ -131,7 +138,7 @@ def prepare(
         design, network = trace(source, targets.task, widths)
         nowhere = cast(Progress, {})
         return Model(network, source, dtype, targets, Predictor(network), {}, nowhere), design
-    network, _, _, _, predictor, weights, progress, session = previous
+    network, _, _, _, predictor, weights, progress, _ = previous
     if widths != (fitted := (*network.widths[:-1], network.n_targets)):
         raise ValueError(
             f"The model was fitted with layer sizes {fitted}, but hidden_layer_sizes and y now "
@@ -144,7 +151,7 @@ def prepare(
     if not recipe.options.is_incremental:
         progress = progress.copy()
         progress.update({"best_loss": np.inf, "n_bad_epochs": 0, "n_rate_cuts": 0})
-    return Model(network, source, dtype, targets, predictor, weights, progress, session), design
+    return Model(network, source, dtype, targets, predictor, weights, progress), design
 
 
 def described(model: Model, design: Design | None, reader: Any) -> Mapping[str, Any]:

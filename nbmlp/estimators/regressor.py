@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.metaestimators import available_if
 
-from nbmlp.estimators import fitting, parameters
+from nbmlp.estimators import parameters, session
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.model import kept_model
@@ -133,7 +133,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        fitting.partial_fit(self, (X, y, sample_weight))
+        session.partial_fit(self, (X, y, sample_weight))
         return self
 
     def predict(self, X: Any, *, quantiles: Any = None, return_std: bool = False) -> Any:

@@ -10,7 +10,7 @@ from nbmlp.graph.planning import plan
 from nbmlp.graph.tangents import tangents
 from nbmlp.network.description import Formulas
 from nbmlp.training.objective_plans import DIRECTION, FixedObjective
-from nbmlp.training.outputs import OUTPUTS, finite_input, output_of
+from nbmlp.training.outputs import OUTPUTS, output_of
 from nbmlp.training.plans import remember
 
 SEEDS = "seeds"  # the table that says, for each row, how much each output counts
@@ -52,11 +52,8 @@ def input_gradient_plan(subject: Subject) -> Plan:
 @remember
 def _input_jacobian_plan(output: str, formulas: Formulas, is_sparse: bool) -> Plan:
     model = _Mapping(Subject(formulas, output, ("X",) * is_sparse))
-    graph, value = model.graph, model.unscaled
-    seeds = graph.node("batch", (), value.shape, SEEDS)
-    (slopes,) = propagate_back(graph, [(value, seeds)], [model.x])
-    tallies = [] if is_sparse else [finite_input(graph, model.outputs)]
-    return plan(graph, {}, tallies=tallies, outputs={"result": slopes}, sparse=["X"] * is_sparse)
+    seeds = model.graph.node("batch", (), model.unscaled.shape, SEEDS)
+    return model.emit(*propagate_back(model.graph, [(model.unscaled, seeds)], [model.x]))
 
 
 # For a predictor: the gradient of each row's outputs, weighed by its `SEEDS`.

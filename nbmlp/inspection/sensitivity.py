@@ -84,7 +84,7 @@ def input_jacobian(model: Any, X: Any, *, output: str = "prediction") -> NDArray
         """Take each row once for each output."""
         numbers = np.arange(block.shape[0] * n_outputs)
         tables = block[numbers // n_outputs], seeds[numbers % n_outputs]
-        (slopes,) = fitted.predictor(request, tables, arrays, dtype, placement)
+        (slopes,) = fitted.predictor.run(request, tables, arrays, dtype, placement)
         return slopes.reshape(-1, n_outputs, n_features)
 
     X = X.tocsr() if sparse.issparse(X) else X

@@ -46,6 +46,7 @@ class Bound(Generic[P]):
             for name in self.settings.keys() & (inputs or ()):
                 raise FormulaError.about(function, f"write `*, {name}` to receive that setting")
         self.learnable = {k: v for k, v in self.settings.items() if isinstance(v, Learnable)}
+        self._numbers = self.settings | {k: x.initial for k, x in self.learnable.items()}
         if isinstance(part, Regularizer):
             self._check_regularizer(part)
         if getattr(part, "task", None) not in (None, "classification", "regression"):
@@ -89,8 +90,7 @@ class Bound(Generic[P]):
 
     def call(self, function: Function, *args: Any, **context: Any) -> Any:
         """Call one of the part's functions on plain values."""
-        numbers = {name: setting.initial for name, setting in self.learnable.items()}
-        return function(*args, **self.wanted(function, self.settings | numbers | context))
+        return function(*args, **self.wanted(function, self._numbers | context))
 
     def wanted(self, function: Function, available: Mapping[str, Any]) -> dict[str, Any]:
         """Pick the values that a function names, and does not already have as its defaults."""

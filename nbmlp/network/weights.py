@@ -1,5 +1,6 @@
 """Between a network's weights and the lists in which users read and edit them."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from nbmlp.network.parameters import COEF, INTERCEPT, Parameter, Weights
 
 _ATTRIBUTES = {COEF: "coefs_", INTERCEPT: "intercepts_"}
 _LEARNED = "learned_params_"  # the attribute that holds every other group
+_AT_ONCE = 2**18  # elements
 
 
 def held_shape(network: Network, parameter: Parameter) -> tuple[int, ...]:
@@ -24,34 +26,43 @@ def _label(group: str) -> str:
 
 def to_attributes(network: Network, weights: Weights) -> dict[str, Any]:
     """Make ``coefs_``, ``intercepts_`` and ``learned_params_``."""
-    lists = {
-        group: [weights[p.name] if p.role == "matrix" else weights[p.name][0] for p in members]
-        for group, members in network.groups.items()
-    }
+    arrays = [weights[p.name] if p.role == "matrix" else weights[p.name][0] for p in network.listed]
+    return grouped(network, arrays)
+
+
+def grouped(network: Network, arrays: list[Any]) -> dict[str, Any]:
+    """Undo `listed_weights`."""
+    lists, start = {}, 0
+    for group, members in network.groups.items():
+        lists[group] = arrays[start : (start := start + len(members))]
     return {"coefs_": lists.pop(COEF), "intercepts_": lists.pop(INTERCEPT), _LEARNED: lists}
 
 
 def listed_weights(network: Network, attributes: Mapping[str, Any]) -> list[Any]:
     """Take what those attributes hold for each of the network's `listed` parameters, unchecked."""
-    found: list[Any] = []
-    for group, members in network.groups.items():
-        if group in _ATTRIBUTES:
-            arrays = attributes.get(_ATTRIBUTES[group])
-        else:
-            learned = attributes.get(_LEARNED)
-            arrays = learned.get(group) if isinstance(learned, Mapping) else None
-        is_list = isinstance(arrays, (list, tuple)) or (
-            isinstance(arrays, np.ndarray) and arrays.ndim > 0
+    try:  # the usual network, quickly
+        found = [*attributes["coefs_"], *attributes["intercepts_"]]
+        if len(found) == len(network.parameters):
+            return found
+    except (LookupError, TypeError):
+        pass
+    return [array for group in network.groups for array in _members(network, attributes, group)]
+
+
+def _members(network: Network, attributes: Mapping[str, Any], group: str) -> Any:
+    n_members = len(network.groups[group])
+    with contextlib.suppress(LookupError, TypeError):
+        arrays = (
+            attributes[_ATTRIBUTES[group]] if group in _ATTRIBUTES else attributes[_LEARNED][group]
         )
-        if arrays is None or not is_list or len(arrays) != len(members):
-            raise ValueError(
-                f"{_label(group)} must be a list of {len(members)} arrays, one for each layer."
-            )
-        found.extend(arrays)
-    return found
+        if len(arrays) == n_members:
+            return arrays
+    raise ValueError(f"{_label(group)} must be a list of {n_members} arrays, one for each layer.")
 
 
-def checked_weights(network: Network, arrays: Sequence[Any], dtype: Any) -> Weights:
+def checked_weights(
+    network: Network, arrays: Sequence[Any], dtype: Any, allows_nan: bool = False
+) -> Weights:
     """Check each of the `listed_weights`, since users may have replaced it, and make it 2-D."""
     weights = {}
     for parameter, given in zip(network.listed, arrays, strict=True):
@@ -63,7 +74,7 @@ def checked_weights(network: Network, arrays: Sequence[Any], dtype: Any) -> Weig
         elif array.dtype != dtype:
             with np.errstate(over="ignore"):
                 array = array.astype(dtype)
-        if not (problem or is_finite(array)):
+        if not (problem or allows_nan or is_finite(array)):
             problem = f"contains NaN, infinity or a value too large for {array.dtype}"
         if problem:
             place = network.groups[parameter.group].index(parameter)
@@ -73,7 +84,10 @@ def checked_weights(network: Network, arrays: Sequence[Any], dtype: Any) -> Weig
 
 
 def is_finite(array: Any) -> bool:
-    """Do ``np.isfinite(array).all()``, in half the time if the array is small."""
+    """Do ``np.isfinite(array).all()``, with no large mask, and in less time."""
+    if array.size > _AT_ONCE and len(array) > 1:
+        n_pieces = min(len(array), -(-array.size // _AT_ONCE) * 2)
+        return all(map(is_finite, np.array_split(array, n_pieces)))
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 
 

@@ -92,7 +92,8 @@ class Monitor:
     def end_epoch(self, loss: float) -> bool:
         """Record an epoch, show it to every watcher, and tell whether to stop."""
         self.losses.append(loss)
-        self.log(f"Iteration {len(self.losses)}, loss = {loss:.8f}")
+        if self.options.verbose:
+            print(f"Iteration {len(self.losses)}, loss = {loss:.8f}")
         if self.judge:
             is_finite = math.isfinite(loss)
             scores = self.judge(self.solver.weights) if is_finite else Scores(math.nan, math.nan)
@@ -129,21 +130,22 @@ class Monitor:
         options, progress = self.options, self.progress
         if options.solver not in OPTIMIZERS and not options.early_stopping:
             return False  # `tol` bounds the gradient, as it does in scikit-learn
-        watched = "Validation score" if options.early_stopping else "Training loss"
-        reason = (
-            f"{watched} did not improve more than tol={options.tol:f} for "
-            f"{options.n_iter_no_change:d} consecutive epochs."
-        )
         if (options.solver, options.learning_rate) != ("sgd", "adaptive"):
-            self.log(f"{reason} Stopping.")
-            return True
+            return self._report(True, "Stopping.")
         if (rate := epoch_rate(options, progress)) <= SMALLEST_RATE:
-            self.log(f"{reason} Learning rate too small. Stopping.")
-            return True
+            return self._report(True, "Learning rate too small. Stopping.")
         progress["n_rate_cuts"] += 1
         progress["n_bad_epochs"] = 0
-        self.log(f"{reason} Setting learning rate to {rate / RATE_CUT:f}")
-        return False
+        return self._report(False, f"Setting learning rate to {rate / RATE_CUT:f}")
+
+    def _report(self, stops: bool, decision: str) -> bool:
+        if (options := self.options).verbose:
+            watched = "Validation score" if options.early_stopping else "Training loss"
+            print(
+                f"{watched} did not improve more than tol={options.tol:f} for "
+                f"{options.n_iter_no_change:d} consecutive epochs. {decision}"
+            )
+        return stops
 
     def checkpoint(self) -> tuple[Weights, Progress]:
         """Between epochs, copy the latest weights, and all that is needed to carry on."""

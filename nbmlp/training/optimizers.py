@@ -78,5 +78,5 @@ def _sgd_settings(options: Options) -> dict[str, float]:
 
 OPTIMIZERS = {
     "adam": Optimizer(("mean", "square"), _adam, _adam_settings, _adam_corrections),
-    "sgd": Optimizer(("velocity",), _sgd, _sgd_settings, lambda options, steps: 1.0),
+    "sgd": Optimizer(("velocity",), _sgd, _sgd_settings, lambda _, steps: np.ones_like(steps)),
 }

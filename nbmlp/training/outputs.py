@@ -18,19 +18,15 @@ from nbmlp.training.plans import remember
 def output_plan(formulas: Formulas, outputs: tuple[str, ...], sparse: bool, tally: str) -> Plan:
     """Plan writing each of some outputs to a table of its name.
 
-    An output is one of `OUTPUTS` or `PAIRS`, ``brier``, ``raw``, or a `layer_input`. The `tally` is
-    the ``loss``, or for the ``input`` a number that is 0 only if a dense X is finite.
+    An output is one of `OUTPUTS` or `PAIRS`, ``brier``, ``raw``, or a `layer_input`. Any `tally` is
+    the ``loss``, or for the ``input`` a number that is 0 only if X is finite.
     """
     graph = Graph()
     nodes = graph.thaw(formulas.graph)
     results = {name: output_of(graph, nodes, formulas.task, name) for name in outputs}
-    tallies = [nodes["loss"]] if tally == "loss" else [] if sparse else [finite_input(graph, nodes)]
+    x = nodes[layer_input(0)]
+    tallies = {"": [], "loss": [nodes["loss"]], "input": [graph.apply("subtract", x, x)]}[tally]
     return plan(graph, {}, tallies=tallies, outputs=results, sparse=["X"] * sparse)
-
-
-def finite_input(graph: Graph, nodes: dict[str, Node]) -> Node:
-    """Make a value that is 0 wherever X is finite."""
-    return graph.apply("subtract", nodes[layer_input(0)], nodes[layer_input(0)])
 
 
 def output_of(graph: Graph, nodes: dict[str, Node], task: Task, name: str) -> Node:

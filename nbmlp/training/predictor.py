@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,9 +43,9 @@ class Predictor:
         self.network = network
         self._n_small = int(np.clip(_SMALL_WORK // network.n_weights, *_SMALL_ROWS))
         self._is_doubtful = network.task != "regression" and network.has_link
-        self._idle: dict[tuple[Any, ...], list[_Pass]] = {}
+        self._idle: dict[tuple[Any, ...], list[_Pass]] = defaultdict(list)
 
-    def __call__(
+    def run(
         self,
         request: Request,
         tables: Sequence[Any],
@@ -68,7 +69,7 @@ class Predictor:
         if placement.gpu is not None:  # whose workspaces cannot reopen, but park their memory
             idle, most_rows = [], _power_of_two(n_rows)
         elif n_rows <= self._n_small and not is_sparse:
-            idle, most_rows = self._idle.setdefault(kind, []), 0
+            idle, most_rows = self._idle[kind], 0
         else:
             most_rows = min(_power_of_two(n_rows), 2**14)
             idle = _idle_for_many_rows(self.network, kind, most_rows)
@@ -76,7 +77,7 @@ class Predictor:
             forward = idle.pop()
         except IndexError:
             forward = _Pass(self.network, *kind, most_rows or self._n_small, not most_rows)
-        results = forward(tables, arrays, reader)
+        results = forward.run(tables, arrays, reader)
         if forward.is_worth_keeping:
             idle.append(forward)
         if self._is_doubtful and request in _PROBABILITIES:
@@ -95,11 +96,11 @@ def _power_of_two(n: int) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(network: Network, request: Request, is_sparse: bool) -> Plan:
+def _plan(network: Network, request: Request, is_sparse: bool, tally: str = "") -> Plan:
     load_scalars(network)
     if callable(request):
         return request(network.formulas, is_sparse)
-    return output_plan(network.formulas, request, is_sparse, "input")
+    return output_plan(network.formulas, request, is_sparse, tally)
 
 
 def load_scalars(network: Network) -> None:
@@ -124,13 +125,18 @@ class _Pass:
     ) -> None:
         self._request, self._dtype, self._placement = request, dtype, placement
         self._network = network = narrowing.with_features(network, n_features)
-        plan, sizes = _plan(self._network, request, is_sparse), network.sizes | {PAIR: 2}
+        # Kernels check many rows as they read them. The others are checked beforehand, as any are
+        # for a user's scalar function, which might never return from NaN.
+        self._checks_input = not (is_small or is_sparse or callable(request) or network.has_scalars)
+        plan = _plan(network, request, is_sparse, "input" * self._checks_input)
+        sizes = network.sizes | {PAIR: 2}
         read = {name: sizes[axis] for name, op, axis in plan.tables if op != "emit"}
         written = {name: sizes[axis] for name, op, axis in plan.tables if op == "emit"}
         self._read = sorted(read, key=lambda name: name != "X")
         self._written = {
             name: written[name] for name in (written if callable(request) else request)
         }
+        self._widths = tuple(self._written.values())
         is_small = is_small and direct.can_run(plan)
         self._workspace = placement.open(dtype, sizes)
         block_rows = _SMALL_BLOCK if is_small else self._workspace.block_rows
@@ -150,9 +156,11 @@ class _Pass:
             slots += [direct.Slot(p.name, held_shape(network, p)) for p in network.listed]
             self._direct = direct.Direct(self._routine, slots, most_rows)
 
-    def __call__(self, tables: Sequence[Any], arrays: Sequence[Any], reader: str | None) -> Results:
+    def run(self, tables: Sequence[Any], arrays: Sequence[Any], reader: str | None) -> Results:
         n_rows, dtype = tables[0].shape[0], self._dtype
-        results = [np.empty((n_rows, width), dtype) for width in self._written.values()]
+        results = []
+        for width in self._widths:
+            results.append(np.empty((n_rows, width), dtype))
         if self._direct:
             if self._direct.run((*tables, *results, *arrays)):
                 return results
@@ -162,13 +170,13 @@ class _Pass:
         self.is_worth_keeping &= self._network.n_weights < _MOST_KEPT
         with contextlib.closing(self._workspace):
             self._workspace.write(checked_weights(self._network, arrays, dtype))
-            self._run(tables, results, reader)
+            self._run_in_blocks(tables, results, reader)
         if not callable(self._request):
             for name, result in zip(self._written, results, strict=True):
                 _check_result(result, name == "decision" and self._network.task != "regression")
         return results
 
-    def _run(self, tables: Sequence[Any], results: Results, reader: str | None) -> None:
+    def _run_in_blocks(self, tables: Sequence[Any], results: Results, reader: str | None) -> None:
         X, workspace, dtype = tables[0], self._workspace, self._dtype
         n_rows = at_once = X.shape[0]
         if isinstance(X, np.ndarray):
@@ -179,7 +187,7 @@ class _Pass:
         for start in range(0, n_rows, at_once):
             rows = slice(start, start + at_once)
             blocks = [as_table(t if at_once >= n_rows else t[rows], dtype) for t in tables]
-            if self._network.has_scalars:  # a user's function might never return from NaN
+            if not self._checks_input:
                 self._check_input(blocks[0], reader)
             for name, block in zip(self._read, blocks, strict=True):
                 workspace.bind(name, block)

@@ -77,7 +77,7 @@ def _inputs(
     undrawn = {p.name: np.zeros(network.shape_of(p)) for p in network.parameters}
     attributes = to_attributes(network, without_absent(undrawn | so_far, network))
     X, arrays = rows_on_host(data.X, rows, placement), listed_weights(network, attributes)
-    return Predictor(network)((layer_input(layer),), [X], arrays, data.y.dtype, placement)[0]
+    return Predictor(network).run((layer_input(layer),), [X], arrays, data.y.dtype, placement)[0]
 
 
 def _sample(data: Data, n_rows: int, random_state: RandomState) -> NDArray[np.int64]:

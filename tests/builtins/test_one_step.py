@@ -130,7 +130,7 @@ CASES = [(name,) for name in NAMES] + [pair for pair in PAIRS if set(pair) != {"
 @pytest.mark.parametrize("features", CASES, ids="+".join)
 def test_one_step(features):
     model = model_with(features).partial_fit(X, Y, WEIGHT[:, 0])
-    before, draws = parameters(model), Random(seed=model._state["progress"]["seed"], step=1)
+    before, draws = parameters(model), Random(seed=model._model.progress["seed"], step=1)
     expected = Reference(features, draws).step(before)
     after = parameters(model.partial_fit(X, Y, WEIGHT[:, 0]))
     for name, value in expected.items():

@@ -93,7 +93,7 @@ def test_rounds_of_several_shards_see_each_row_once(monkeypatch, most_for_tasks)
     monkeypatch.setattr(rounds, "MOST_STEPS", 5)
     model = distributed(learning_rate_init=1e-12, alpha=0, max_iter=1).fit(cut(X), cut(Y))
     assert_allclose(model.loss_, log_loss(Y, model.predict_proba(X)))
-    assert model._state["progress"]["n_steps"] == 12
+    assert model._model.progress["n_steps"] == 12
     assert distributed().fit(cut(X), cut(Y)).score(X, Y) > 0.6
 
 

@@ -127,7 +127,7 @@ def test_memory_maps(dtype, order, tmp_path):
 
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f8", "F"), ("f2", "C"), ("u1", "F")])
 def test_a_memory_map_is_never_loaded_whole(dtype, order, tmp_path, monkeypatch):
-    monkeypatch.setattr("nbmlp.training.prediction._AT_ONCE", 2**16)
+    monkeypatch.setattr("nbmlp.training.predictor._AT_ONCE", 2**16)
     given = mapped(np.full((40_000, 200), 2, dtype, order), tmp_path)
     model, y = make(max_iter=1, batch_size=200), np.arange(len(given)) % 3
 

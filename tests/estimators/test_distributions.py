@@ -149,7 +149,7 @@ def test_scaling_is_the_same_as_standardizing_by_hand():
 def test_validation_scores_are_those_of_the_unscaled_targets():
     target, held_out = 50 * Y + 9, np.random.RandomState(0)
     model = make("squared_error", scale_target=True, early_stopping=True).fit(X, target)
-    held_out.set_state(model._state["progress"]["split"])
+    held_out.set_state(model._model.progress["split"])
     rows = held_out.permutation(len(X))[:30]
     assert model.best_validation_score_ == pytest.approx(model.score(X[rows], target[rows]))
 

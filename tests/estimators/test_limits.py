@@ -11,7 +11,6 @@ from scipy import sparse
 from nbmlp import FormulaError
 from nbmlp.estimators.design import bind_design, read_source
 from nbmlp.network.description import describe_network
-from nbmlp.training import prediction
 from tests.estimators.cases import assert_same_weights, few_epochs, fitted, make, problem
 from tests.training.test_memory import peak_bytes
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from nbmlp.backends.cpu.workspace import CPUWorkspace
-from nbmlp.training import prediction
 from tests.backends.conftest import eager_threads, guarded_memory  # noqa: F401
 from tests.estimators.cases import flat_weights, make
 

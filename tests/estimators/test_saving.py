@@ -7,12 +7,11 @@ import pickle
 import joblib
 import numpy as np
 import pytest
-from nbmlp.estimators.state import FORMAT_VERSION
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nbmlp import MLPClassifier, MLPRegressor, registry
 from nbmlp.estimators.design import bind_design, read_source
-from nbmlp.estimators.packing import checksum
+from nbmlp.estimators.packing import FORMAT_VERSION, checksum
 from nbmlp.network.description import describe_network
 from nbmlp.network.parts import Activation, Loss, Regularizer
 from nbmlp.network.verification import verify

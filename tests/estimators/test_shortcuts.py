@@ -275,7 +275,7 @@ def test_frames_with_the_fitted_names_take_shortcuts_too(library, monkeypatch):
 
 def test_only_built_in_networks_are_traced_once():
     def network(**params):
-        return fitted(max_iter=1, **params)._state["network"]
+        return fitted(max_iter=1, **params)._model.network
 
     assert network(regularizers={"l1": 0.1}) is network(regularizers={"l1": 0.1})
     assert (

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from nbmlp.estimators.state import FORMAT_VERSION
 
 from nbmlp import MLPClassifier, TabularMLPClassifier, TabularMLPRegressor
+from nbmlp.estimators.packing import FORMAT_VERSION
 from nbmlp.tabular import storage
 
 

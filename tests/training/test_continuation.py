@@ -101,7 +101,7 @@ def test_a_resumed_checkpoint_remembers_the_best_epoch(solver, held_out):
     assert_same_weights(checkpoint, model)
     assert checkpoint.best_epoch_ == model.best_epoch_
     assert checkpoint.best_validation_score_ == model.best_validation_score_
-    assert "best" not in checkpoint._state["progress"]
+    assert "best" not in checkpoint._model.progress
 
 
 def test_the_remembered_epoch_is_scored_again_on_new_validation_rows():

@@ -70,7 +70,7 @@ def test_ctrl_c_in_the_middle_of_an_epoch():
     model = make("regression", max_iter=10**5, **params)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
-    rows = np.arange(model._state["progress"]["n_steps"]) % len(y)
+    rows = np.arange(model._model.progress["n_steps"]) % len(y)
     assert_same_weights(model, make("regression", **params).partial_fit(X[rows], y[rows]))
 
 

@@ -99,7 +99,7 @@ def test_moments_never_go_subnormal_and_the_caller_can_still_compute_with_subnor
     model = make("regression", alpha=0, warm_start=True, n_iter_no_change=np.inf).fit(X, y)
     X[:, 0] = 0  # its weights' mean gradient now decays by 0.9 a step
     model.set_params(max_iter=250).fit(X, y)
-    assert not model._state["progress"]["moments"]["mean/coef/0"][0].any()
+    assert not model._model.progress["moments"]["mean/coef/0"][0].any()
     tiny = np.finfo(np.float32).tiny
     assert tiny / 4 * 4 == tiny
 

@@ -2,10 +2,11 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
@@ -63,6 +64,11 @@ class Direct:
         kernel = _KERNEL(kernel_address("direct", routine.workspace.dtype))
         self.run = functools.partial(kernel, self._port.ctypes.data)
 
+    def set_steps(self, rows: NDArray[np.int64], per_step: Mapping[str, Any]) -> None:
+        """Give the next call's order of all the rows, and each step's inputs."""
+        self._rows[:] = rows
+        self._routine.set_scalars(len(rows), per_step)
+
     def detach(self) -> None:
         """Point the routine at its own buffers again, so that it can be run in the usual way."""
         self._routine.calls[:] = self._own_calls
@@ -75,7 +81,7 @@ class Direct:
             fields["mode"] = records.TABLE_OUT if slot.is_output else records.TABLE_IN
             fields["address"] = workspace.record(slot.name).ctypes.data
         elif slot.name in workspace.inputs:
-            fields["mode"] = records.COPY
+            fields["mode"] = records.COPY_OUT if slot.is_output else records.COPY_IN
             fields["address"], fields["stride"] = workspace.inputs[slot.name][0]
             if (number := _sole_product(routine.plan, slot.name)) is not None:
                 fields["mode"], fields["call"] = records.LEND, routine.calls[number:].ctypes.data

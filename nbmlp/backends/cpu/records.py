@@ -131,7 +131,7 @@ SLOT = _record(
     "stride",
     "call",  # the CALL that may take the array itself as `b`
 )
-IGNORE, COPY, TABLE_IN, TABLE_OUT, LEND = range(5)
+IGNORE, COPY_IN, COPY_OUT, TABLE_IN, TABLE_OUT, LEND = range(6)
 
 
 def scalar_symbol(key: str, dtype: np.dtype[Any]) -> str:

@@ -1,6 +1,7 @@
 """The CPU's workspace and routines: see `nbmlp.backends.interface` for their contract."""
 
 import contextlib
+import contextvars
 import ctypes
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -29,6 +30,7 @@ from nbmlp.graph.nodes import BATCH
 # a run, it is over before a thread has woken.
 _WORK_PER_THREAD, _WORK_PER_RUN = 1_000_000, 20_000_000
 _WORK_FOR_TWO = 600_000  # two cores that share a cache gain from less
+_BYTES_PER_COPIER = 2**21
 _MOST_STEPS = 4096  # in one run, which bounds the table of per-step scalars
 _RUNNER = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)  # a call releases the GIL
 
@@ -101,10 +103,38 @@ class CPUWorkspace:
     def write(self, values: Mapping[str, ArrayLike]) -> None:
         for name, value in values.items():
             if name in self.inputs:
-                self.inputs[name][1][...] = value
+                self._copy(self.inputs[name][1], value)
 
     def read(self, name: str, copy: bool = True) -> NDArray[Any]:
-        return self.inputs[name][1].copy() if copy else self.inputs[name][1]
+        buffer = self.inputs[name][1]
+        return self._copy(np.empty(buffer.shape, self.dtype), buffer) if copy else buffer
+
+    def _copy(self, target: NDArray[Any], source: Any) -> NDArray[Any]:
+        """Fill a matrix. Threads share a large one, which is quicker most of all in new memory."""
+        n_parts = min(target.nbytes // _BYTES_PER_COPIER, len(target))
+        if n_parts < 2 or (n_parts := min(n_parts, self.threads_now())) < 2:
+            target[...] = source
+            return target
+        pieces = (
+            np.array_split(x, n_parts) for x in (target, np.broadcast_to(source, target.shape))
+        )
+        own, *others = zip(*pieces, strict=True)
+        helpers = []
+        with contextlib.suppress(
+            RuntimeError
+        ):  # threads are refused at a process limit, and at exit
+            while others:
+                helpers.append(
+                    self.pool.submit(
+                        contextvars.copy_context().run, np.copyto, *others[-1], "unsafe"
+                    )
+                )
+                others.pop()
+        for piece in own, *others:
+            np.copyto(*piece, "unsafe")
+        for helper in helpers:
+            helper.result()
+        return target
 
     def close(self) -> None:
         give_up_share(self)
@@ -228,10 +258,9 @@ class CPURoutine:
             limit = self.workspace.threads_now() if n_threads > 1 or meanwhile else 1
             n = min(most, _MOST_STEPS, n_steps - done)
             n_rows = min(n * self._batch_size, len(rows) - done * self._batch_size)
-            self.scalars[0, :n] = self._batch_size
-            self.scalars[0, n - 1] = n_rows - (n - 1) * self._batch_size
-            for name, values in (per_step or {}).items():
-                self.scalars[self._per_step[name], :n] = np.asarray(values)[done : done + n]
+            self.set_scalars(
+                n_rows, {k: np.asarray(x)[done : done + n] for k, x in (per_step or {}).items()}
+            )
             started = time.perf_counter()
             self._run_steps(
                 rows,
@@ -242,6 +271,15 @@ class CPURoutine:
             )
             self._pace.record(n, time.perf_counter() - started)
             done += n
+
+    def set_scalars(self, n_rows: int, per_step: Mapping[str, ArrayLike]) -> None:
+        """Write the inputs of the steps that will take so many rows."""
+        last, rest = divmod(n_rows - 1, self._batch_size)
+        if last:
+            self.scalars[0, :last] = self._batch_size
+        self.scalars[0, last] = rest + 1
+        for name, values in per_step.items():
+            self.scalars[self._per_step[name], : last + 1] = values
 
     def _help(self, job: int, thread: int, memory: NDArray[np.uint8]) -> None:
         """Join a job. Passing its `memory` keeps that alive until this thread has left."""

@@ -66,7 +66,7 @@ class Gaussian:
 
     def __init__(self, z: Array, *, covariance: str, min_variance: float) -> None:
         n = _n_targets(z, covariance)
-        self._mean, raw, self._slopes = np.split(z, [n, 2 * n], axis=1)
+        self._mean, raw, self._slopes = z[:, :n], z[:, n : 2 * n], z[:, 2 * n :]
         self._log_variance = log_variance(raw, min_variance)
 
     def _factor(self) -> Array:

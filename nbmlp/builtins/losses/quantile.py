@@ -4,6 +4,7 @@ Each target has a block of raw outputs: its lowest quantile, then the gap up to 
 before a softplus.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,15 @@ def _count(quantiles: Any) -> int:
 
 def _ordered(z: Any, n_levels: int) -> Any:
     """Find each target's block of quantiles, with a column for each level."""
-    n_targets = z.shape[1] // n_levels
-    steps = np.where(np.arange(n_targets * n_levels) % n_levels == 0, z, np.logaddexp(z, 0))
-    return steps @ np.kron(np.eye(n_targets), np.tri(n_levels).T)
+    is_lowest, summing = _blocks(int(z.shape[1]) // n_levels, n_levels)
+    return np.where(is_lowest, z, np.logaddexp(z, 0)) @ summing
+
+
+@functools.lru_cache(maxsize=16)
+def _blocks(n_targets: int, n_levels: int) -> tuple[Array, Array]:
+    """Mark each block's first column, and make the matrix that sums along the blocks."""
+    is_lowest = np.arange(n_targets * n_levels) % n_levels == 0
+    return is_lowest, np.kron(np.eye(n_targets), np.tri(n_levels).T)
 
 
 def _pinball(error: Any, level: Any) -> Any:
@@ -55,17 +62,17 @@ class Quantiles:
     """The levels that were fitted, which is all that the loss knows of the distribution."""
 
     def __init__(self, z: Array, *, quantiles: Any) -> None:
-        self._levels = np.atleast_1d(_levels(quantiles))
+        self._levels = sorted(np.ravel(quantiles).tolist())
         self._values = _ordered(z, len(self._levels)).reshape(len(z), -1, len(self._levels))
 
     def ppf(self, level: float) -> Array:
-        distances = abs(self._levels - level)
-        if distances.min() > 1e-7:  # a level may have passed through float32
+        distances = [abs(fitted - level) for fitted in self._levels]
+        if (least := min(distances)) > 1e-7:  # a level may have passed through float32
             raise ValueError(
-                f"The loss 'quantile' was fitted with quantiles={self._levels.tolist()}, so it "
+                f"The loss 'quantile' was fitted with quantiles={self._levels}, so it "
                 f"cannot predict {level}. Add that to loss__quantiles, and fit again."
             )
-        return self._values[..., distances.argmin()]
+        return self._values[..., distances.index(least)]
 
 
 def n_outputs(n_targets: int, *, quantiles: Any) -> int:

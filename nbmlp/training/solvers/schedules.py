@@ -1,5 +1,7 @@
 """The learning rate of each step."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,15 +27,20 @@ def restart_if_rate_changed(progress: Progress, options: Options) -> None:
 
 
 def step_rates(
-    options: Options, progress: Progress, first_epoch: int, fractions: NDArray[np.float64]
+    options: Options,
+    progress: Progress,
+    first_epoch: int,
+    n_steps: int,
+    fractions: Callable[[], NDArray[np.float64]],
 ) -> NDArray[np.float64]:
-    """Find the rates of the next steps, which begin at these `fractions` of the current epoch.
+    """Find the rates of the next steps. `fractions` says how far into the present epoch each is.
 
     `first_epoch` counts the epochs before this call of `fit`.
     """
-    rates = np.full(len(fractions), epoch_rate(options, progress))
+    rates = np.empty(n_steps)
+    rates.fill(epoch_rate(options, progress))
     if callable(options.learning_rate):
-        epochs = progress["n_epochs"] + fractions
+        epochs = progress["n_epochs"] + fractions()
         results = [options.learning_rate(epoch) for epoch in epochs.tolist()]
         try:
             factors = np.array(results, dtype=float)
@@ -43,7 +50,7 @@ def step_rates(
             raise ValueError("A callable learning_rate must return a finite number, not below 0.")
         rates *= factors
     elif options.learning_rate == "cosine":
-        epochs = progress["n_epochs"] + fractions
+        epochs = progress["n_epochs"] + fractions()
         rates *= (1 + np.cos(np.pi * (epochs - first_epoch) / options.max_iter)) / 2
     if options.warmup_steps:
         steps = progress["n_steps"] + 1 + np.arange(len(rates))

@@ -10,15 +10,17 @@ from nbmlp.training.options import Progress
 from nbmlp.training.selection import Rows
 
 
-def _shuffled(progress: Progress, n_rows: int, replacement: bool) -> Rows:
+def shuffled(
+    previous: Rows | None, generator: np.random.RandomState, n_rows: int, replacement: bool
+) -> Rows:
+    """Draw the order that follows a `previous` one."""
     if replacement:
-        return progress["random_state"].randint(n_rows, size=n_rows, dtype=np.int64)
-    previous = progress["order"]
+        return generator.randint(n_rows, size=n_rows, dtype=np.int64)
     if previous is None or len(previous) != n_rows:
         order = np.arange(n_rows, dtype=np.int64)
     else:
         order = previous.astype(np.int64)  # it is in use, or belongs to the previous model
-    shuffle(order, progress["random_state"])
+    shuffle(order, generator)
     return order
 
 
@@ -31,12 +33,18 @@ class Shuffler:
         self._ahead: Rows | None = None
         self._bookmark: Any = None
 
+    def _draw(self) -> Rows:
+        progress = self._progress
+        return shuffled(
+            progress["order"], progress["random_state"], self._n_rows, self._replacement
+        )
+
     def next(self) -> Rows:
         """Return the next epoch's order."""
         with self._lock:
             order = self._ahead
             if order is None:
-                order = _shuffled(self._progress, self._n_rows, self._replacement)
+                order = self._draw()
             self._progress["order"] = None if self._replacement else order
             self._ahead = self._bookmark = None
         return order
@@ -46,7 +54,7 @@ class Shuffler:
         with self._lock:
             if self._bookmark is None:
                 self._bookmark = self._progress["random_state"].get_state(legacy=False)
-                self._ahead = _shuffled(self._progress, self._n_rows, self._replacement)
+                self._ahead = self._draw()
 
     def rewind(self, generator: np.random.RandomState) -> None:
         """Take back the draws of an order not yet used, in the generator or a copy of it."""

@@ -1,12 +1,12 @@
 """Adam and SGD: a step for each batch."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmlp.backends.cpu.objects import has_known_layout
 from nbmlp.backends.interface import Workspace
 from nbmlp.graph.random import COUNTER_LIMIT, SEED, STEP
 from nbmlp.network.objective import LEARNING_RATE, PER_WEIGHT
@@ -29,6 +29,8 @@ from nbmlp.training.warning import warn
 # rates, and the time spent on a run that has diverged.
 _STRETCH = 4096
 _WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
+_FEWEST_CORRECTED = 256  # steps at once
+_SMALL_WORK, _SMALL_ROWS = 2**23, 1024  # multiply-adds in a forward pass, and rows
 _HUGE_LOSS = 1e12  # in float32, the square of a gradient overflows from 1.8e19
 _PER_STEP = RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE, BATCH_SHARE
 
@@ -39,18 +41,34 @@ def _batch_size(problem: Problem) -> int:
     return min(problem.options.rows_per_batch, problem.n_rows)
 
 
+def _is_small(problem: Problem) -> bool:
+    """Tell whether an epoch is short, and needs nothing of Python but its rows and its rates."""
+    network, options, (X, y, _) = problem[:3]
+    is_short = len(y) <= _SMALL_ROWS and len(y) * network.n_weights <= _SMALL_WORK
+    is_clipped = options.batch_size != "auto" and options.rows_per_batch > len(y)  # which warns
+    has_lone_row = network.couples_rows and len(y) % options.rows_per_batch == 1 < len(y)
+    is_special = is_clipped or has_lone_row or options.average or network.masks
+    return is_short and isinstance(X, np.ndarray) and not is_special and has_known_layout()
+
+
 class Stochastic(Solver):
     """The optimiser's step, loaded in a workspace. It can `start` again on other rows.
 
     Attributes
     ----------
-    schedule : callable
-        Gives the learning rates of the steps that begin at some fractions of the present epoch.
+    moments : dict
+        The parameter of each of the optimiser's arrays, by that array's name.
+    held : dict or None
+        The moments that the workspace is known to hold.
+    is_small : bool
+        Whether `DirectEpochs` can take further rows like the last.
     """
 
     def __init__(self, workspace: Workspace, problem: Problem, progress: Progress) -> None:
         network, options = problem.network, problem.options
-        self.options, self._workspace, self._network = options, workspace, network
+        self.options, self.network, self.dtype = options, network, workspace.dtype
+        self._workspace = workspace
+        self._corrected_from, self._corrections = 0, np.empty(0)
         self._optimizer = OPTIMIZERS[options.solver]
         self._batch_size, self._is_sparse = _batch_size(problem), is_sparse(problem.data.X)
         self._has_statistics = bool(network.formulas.statistics)
@@ -59,11 +77,11 @@ class Stochastic(Solver):
         step = Step(network.formulas, options.solver, self._is_sparse, averages, moves)
         used = {buffer.name for buffer in step_plan(step).buffers}
         self._supplied = [name for name in _PER_STEP if name in used]
-        self._routine = load_steps(workspace, network, step, self._batch_size, self._supplied)
+        self.routine = load_steps(workspace, network, step, self._batch_size, self._supplied)
         trained, kinds = network.formulas.trained, self._optimizer.moments
-        self._moments = [parameter.key(kind) for kind in kinds for parameter in trained]
+        self.moments = {p.key(kind): p for kind in kinds for p in trained}
         self._iterates = [p.key(ITERATE) for p in network.parameters] if averages else []
-        self._held: Weights | None = None  # the moments that the workspace is known to hold
+        self.held: Weights | None = None
         settings = {setting_key(k): x for k, x in self._optimizer.settings(options).items()}
         rates = {p.key(OWN_RATE): p.rate for p in trained if p.rate is not None}
         workspace.write(network.values | settings | rates)
@@ -81,10 +99,10 @@ class Stochastic(Solver):
     def can_resume(self, problem: Problem, progress: Progress) -> bool:
         """Tell whether this solver left off at `progress`, and has the plan for a problem."""
         return (
-            progress["moments"] is self._held
-            and problem.network is self._network
+            progress["moments"] is self.held
+            and problem.network is self.network
             and (problem.options is self.options or problem.options == self.options)
-            and problem.data.X.dtype == self._workspace.dtype
+            and problem.data.X.dtype == self.dtype
             and (_batch_size(problem), is_sparse(problem.data.X))
             == (self._batch_size, self._is_sparse)
         )
@@ -97,26 +115,29 @@ class Stochastic(Solver):
                 "Got `batch_size` less than 1 or larger than sample size. It is going to be "
                 f"clipped to {problem.n_rows}."
             )
-        self._rows, self._n_rows = problem.rows, problem.n_rows
-        self._sample_weight, self._is_scored = problem.data.sample_weight, problem.is_scored
-        self.progress = progress = progress.copy()
-        if progress["moments"] is not self._held:
-            if not progress["moments"].keys() >= set(self._moments):  # another solver came before
-                progress["moments"], progress["n_steps"] = {}, 0
-            workspace.write(progress["moments"])
-        self._held = None
+        self._rows, self.n_rows, self._is_scored = problem.rows, problem.n_rows, problem.is_scored
+        self.is_small = options.is_incremental and _is_small(problem)
+        self.resume(progress, problem.data.sample_weight)
+        progress = self.progress
         restart_if_rate_changed(progress, options)
         if options.average:
-            workspace.write(averaging.iterates(self._network, weights, progress))
+            workspace.write(averaging.iterates(self.network, weights, progress))
         workspace.write(weights)
         bind_data(workspace, problem.data)
-        self._shuffler = Shuffler(progress, self._n_rows, options.replacement)
-        self._n_steps_measured = self._routine.n_steps_run
+        self._n_steps_measured = self.routine.n_steps_run
         self._steps_before = progress["n_steps"] - self._n_steps_measured
-        first_epoch = progress["n_epochs"]
-        self.schedule: Callable[[Array], Array] = lambda fractions: step_rates(
-            options, progress, first_epoch, fractions
-        )
+
+    def resume(self, progress: Progress, sample_weight: NDArray[Any] | None) -> None:
+        """Take the optimiser's state, which the workspace may hold already."""
+        self.progress, self._sample_weight = progress.copy(), sample_weight
+        if progress["moments"] is not self.held:
+            if progress["moments"].keys() >= self.moments.keys():
+                self._workspace.write(progress["moments"])
+            else:  # another solver came before, or none
+                self.progress["moments"], self.progress["n_steps"] = {}, 0
+        self.held = None
+        self._shuffler = Shuffler(self.progress, self.n_rows, self.options.replacement)
+        self._first_epoch = progress["n_epochs"]
 
     def close(self) -> None:
         """Let go of the threads and the data, and take back the draws of an unused shuffle."""
@@ -130,19 +151,19 @@ class Stochastic(Solver):
 
     def _measure_statistics(self) -> None:
         """Bring batch normalisation's statistics up to date with the weights."""
-        if self._measurer and self._n_steps_measured != self._routine.n_steps_run:
+        if self._measurer and self._n_steps_measured != self.routine.n_steps_run:
             self._measurer.measure()
-            self._n_steps_measured = self._routine.n_steps_run
+            self._n_steps_measured = self.routine.n_steps_run
 
     def weights(self) -> Weights:
         self._measure_statistics()
-        return {p.name: self._workspace.read(p.name) for p in self._network.parameters}
+        return {p.name: self._workspace.read(p.name) for p in self.network.parameters}
 
     def snapshot(self, is_final: bool = False) -> Snapshot:
         weights, copies = self.weights(), not is_final or self.options.is_incremental
-        moments = {k: self._workspace.read(k, copies) for k in self._moments + self._iterates}
-        self._held = moments if is_final else None
-        return Snapshot(weights, moments, self._steps_before + self._routine.n_steps_run)
+        moments = {k: self._workspace.read(k, copies) for k in (*self.moments, *self._iterates)}
+        self.held = moments if is_final else None
+        return Snapshot(weights, moments, self._steps_before + self.routine.n_steps_run)
 
     def progress_at(self, snapshot: Snapshot, is_final: bool) -> Progress:
         progress = super().progress_at(snapshot, is_final)
@@ -153,14 +174,14 @@ class Stochastic(Solver):
     # ---- An epoch
 
     def advance(self, is_last: bool) -> float:
-        options, progress, routine = self.options, self.progress, self._routine
-        rows = self._next_rows()
+        options, progress, routine = self.options, self.progress, self.routine
+        rows = self.next_rows()
         looks_ahead = options.shuffle and not is_last and len(rows) >= _WORTH_OVERLAPPING
         meanwhile = self._shuffler.look_ahead if looks_ahead else None
         total, n_rows = 0.0, 0
         for start in range(0, len(rows), _STRETCH * self._batch_size):
-            stretch, weight_sums = self._weigh(rows[start : start + _STRETCH * self._batch_size])
-            routine.run(stretch, self._per_step(weight_sums, start), meanwhile, options.stop)
+            stretch, weight_sums = self.weigh(rows[start : start + _STRETCH * self._batch_size])
+            routine.run(stretch, self.per_step(weight_sums, start), meanwhile, options.stop)
             progress["n_steps"] += len(weight_sums)
             total += routine.take_tally()
             n_rows += len(stretch)
@@ -176,19 +197,21 @@ class Stochastic(Solver):
         # Reading the moments takes time, and a gradient that large comes with a huge loss.
         if not _HUGE_LOSS < abs(total_loss) < math.inf:
             return False
-        return any(np.isinf(self._workspace.read(name, copy=False)).any() for name in self._moments)
+        return any(np.isinf(self._workspace.read(name, copy=False)).any() for name in self.moments)
 
-    def _next_rows(self) -> Rows:
-        order = self._shuffler.next() if self.options.shuffle else np.arange(self._n_rows)
+    def next_rows(self) -> Rows:
+        order = self._shuffler.next() if self.options.shuffle else np.arange(self.n_rows)
         rows, weights = order if self._rows is None else self._rows[order], self._sample_weight
         while self.options.replacement and weights is not None and not weights[rows].any():
-            rows = self._next_rows()  # a draw without weight has nothing to teach or to report
+            rows = self.next_rows()  # a draw without weight has nothing to teach or to report
         return rows
 
-    def _weigh(self, rows: Rows) -> tuple[Rows, Array]:
+    def weigh(self, rows: Rows) -> tuple[Rows, Array]:
         """Find each batch's sum of weights, and drop the batches that have nothing to teach."""
         weights, n_rows, batch_size = self._sample_weight, len(rows), self._batch_size
-        sizes = np.minimum(np.arange(n_rows, 0, -batch_size, dtype=float), batch_size)
+        sizes = np.empty(-(-n_rows // batch_size))
+        sizes.fill(batch_size)
+        sizes[-1] = (n_rows - 1) % batch_size + 1
         if weights is None and not self._has_statistics:
             return rows, sizes
         starts = np.arange(0, n_rows, batch_size)
@@ -201,20 +224,39 @@ class Stochastic(Solver):
             return rows, sums
         return rows[np.repeat(sums > 0, batch_size)[:n_rows]], sums[sums > 0]
 
-    def _per_step(self, weight_sums: Array, start: int) -> dict[str, Any]:
+    def rates(self, starts: range) -> Array:
+        """Find the learning rates of the steps that begin at these rows of the epoch."""
+        return step_rates(
+            self.options,
+            self.progress,
+            self._first_epoch,
+            len(starts),
+            lambda: np.array(starts) / self.n_rows,
+        )
+
+    def _corrections_of(self, first: int, n_steps: int) -> Array:
+        """Find the optimiser's factors for some steps, in a table that serves many epochs."""
+        offset = first - self._corrected_from
+        if not 0 <= offset <= len(self._corrections) - n_steps:
+            steps = np.arange(first + 1, first + 1 + max(n_steps, _FEWEST_CORRECTED), dtype=float)
+            self._corrections = self._optimizer.corrections(self.options, steps)
+            self._corrected_from, offset = first, 0
+        return self._corrections[offset : offset + n_steps]
+
+    def per_step(self, weight_sums: Array, start: int) -> dict[str, Any]:
         """Supply the inputs of the steps that begin at row `start` of the epoch."""
         options, progress, n_steps = self.options, self.progress, len(weight_sums)
-        firsts = np.arange(start, start + n_steps * self._batch_size, self._batch_size)
-        steps = np.arange(progress["n_steps"], progress["n_steps"] + n_steps)
-        rates = self.schedule(firsts / self._n_rows)
-        corrected = rates * self._optimizer.corrections(options, np.add(steps, 1.0))
+        first, batch_size = progress["n_steps"], self._batch_size
+        rates = self.rates(range(start, start + n_steps * batch_size, batch_size))
+        corrected = rates * self._corrections_of(first, n_steps)
         values = {LEARNING_RATE: rates, RATE: corrected, PER_WEIGHT: 1 / weight_sums}
         if STEP in self._supplied:
-            laps, values[STEP] = np.divmod(steps, COUNTER_LIMIT)
+            laps, values[STEP] = np.divmod(np.arange(first, first + n_steps), COUNTER_LIMIT)
             values[SEED] = (progress["seed"] + laps) % COUNTER_LIMIT
         if BATCH_SHARE in self._supplied:
-            values[BATCH_SHARE] = running_shares(steps)
+            values[BATCH_SHARE] = running_shares(np.arange(first, first + n_steps))
         if options.average:
-            seen = progress["n_samples_seen"] + np.minimum(firsts + self._batch_size, self._n_rows)
+            ends = start + batch_size * np.arange(1, n_steps + 1)
+            seen = progress["n_samples_seen"] + np.minimum(ends, self.n_rows)
             values[SHARE] = averaging.shares(options, progress, seen)
         return {name: values[name] for name in self._supplied}

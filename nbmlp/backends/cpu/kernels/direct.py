@@ -21,7 +21,7 @@ from nbmlp.backends.cpu.kernels.memory import (
     subroutine,
     table_at,
 )
-from nbmlp.backends.cpu.records import COPY, FLAG_STRIDE, LEND, TABLE_IN, TABLE_OUT
+from nbmlp.backends.cpu.records import COPY_IN, COPY_OUT, FLAG_STRIDE, LEND, TABLE_IN, TABLE_OUT
 
 _NATIVE = ord("=")
 _SLOT_SIZE, _PAGE = records.SLOT.itemsize, 4096
@@ -31,10 +31,12 @@ def _sweeper(vector: Vector, copies: bool) -> Any:
     """Make ``sweep(source, target, shape)``, which tells whether some number is not finite.
 
     Each matrix is an address and the bytes between its rows. With `copies`, it fills `target`.
+    The `shape` ends with the number of rows whose last vector may be stored whole, since a masked
+    store is slow on AMD's AVX2 cores.
     """
 
     def sweep(source: Lanes, step: Lanes, target: Lanes, stride: Lanes, *shape: Lanes) -> Lanes:
-        (rows, columns), zeros = shape, vector.zeros(source.builder)
+        (rows, columns, n_roomy), zeros = shape, vector.zeros(source.builder)
         poison, whole = Variable(zeros), (columns - 1) & -vector.count
         rest, n_bytes = vector.first(columns - whole), whole * vector.dtype.itemsize
 
@@ -42,7 +44,12 @@ def _sweeper(vector: Vector, copies: bool) -> Any:
             values = (source + row * step + offset).load(vector.type, mask)
             poison.set(zeros.with_bits(poison.get().bits() | (values * 0).bits()))
             if copies:
-                (target + row * stride + offset).store(values, mask)
+                place = target + row * stride + offset
+                with row.builder.if_else((row < n_roomy).value) as (roomy, tight):
+                    with roomy:
+                        place.store(values)
+                    with tight:
+                        place.store(values, mask)
 
         with loop(rows.like(0), rows) as row:
             with loop(rows.like(0), n_bytes, vector.bytes) as offset:
@@ -92,12 +99,12 @@ def build(vector: Vector) -> Callable[[int, int], int]:
             call.b, call.b_stride = source if is_lent else own
             if is_lent:
                 return True
-        if slot.mode == LEND or slot.mode == COPY:
-            return not copy(source, own, (rows, columns))
+        if slot.mode == LEND or slot.mode == COPY_IN:
+            return not copy(source, own, (rows, columns, rows))
         if slot.mode == TABLE_IN or slot.mode == TABLE_OUT:
             table = table_at(slot.address)
             table.data, table.stride = source
-        return slot.mode != TABLE_IN or not scan(source, own, (rows, columns))
+        return slot.mode != TABLE_IN or not scan(source, own, (rows, columns, 0))
 
     def run(port_address: int, arrays: int) -> int:
         port, items = port_at(port_address), int64_at(arrays + objects.ITEMS)
@@ -117,9 +124,13 @@ def build(vector: Vector) -> Callable[[int, int], int]:
         call_kernel(port.runner, port.job, 0)
         for i in range(port.n_slots):
             slot = slot_at(port.slots + i * _SLOT_SIZE)
-            if slot.mode == TABLE_OUT:
+            if slot.mode == COPY_OUT or slot.mode == TABLE_OUT:
                 data, stride, rows, columns = describe(items[i], port.array_type, slot.ndim)
-                if scan((data, stride), (0, 0), (rows, columns)):
+                source = (slot.address, slot.stride) if slot.mode == COPY_OUT else (data, stride)
+                # What spills from a row of a new array is overwritten by the rows after it.
+                is_new = slot.mode == COPY_OUT and stride == columns * size
+                n_roomy = rows - 1 - overhang // (columns * size) if is_new else 0
+                if copy(source, (data, stride), (rows, columns, n_roomy)):
                     return 0
         return 1
 
