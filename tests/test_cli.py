@@ -10,6 +10,7 @@ import nbmlp
 from nbmlp.backends import cache
 from nbmlp.backends.cpu import library
 from nbmlp.cli import main
+from nbmlp.training import predictor
 
 PLUGIN = """
     import numpy as np
@@ -80,7 +81,7 @@ def warm_up(monkeypatch):
 
     def warm_up(*options):
         monkeypatch.setattr(library, "_addresses", {})
-        prediction._idle.cache_clear()
+        predictor._idle_for_many_rows.cache_clear()
         assert main(["warmup", *map(str, options)]) == 0
         monkeypatch.setattr(library, "_load", lambda *kernel: pytest.fail(f"needs {kernel}"))
 

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ LAYERS = [
     {"graph"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+LOWER = "estimators", "training", "network", "backends"
 PACKAGE = Path(nbmlp.__file__).parent
 
 
@@ -52,9 +54,35 @@ def test_imports_run_down_the_layers():
             assert target == layer or DEPTH[target] > DEPTH[layer], f"{layer} imports {name}"
 
 
-def test_the_back_ends_import_each_other_in_no_circle():
+def private_members(package):
+    """Give the private names that a package defines, and those that it uses of any object."""
+    defined, used = set(), set()
+    for path in package.rglob("*.py") if package.is_dir() else [package]:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defined.add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined.add(node.id)
+            elif isinstance(node, ast.Attribute):
+                is_own = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+                (defined if is_own else used).add(node.attr)
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("nbmlp"):
+                used.update(alias.name for alias in node.names)
+    return ({name for name in names if re.fullmatch("_[^_].*", name)} for names in (defined, used))
+
+
+def test_no_package_reaches_into_anothers_private_members():
+    packages = [path for path in PACKAGE.iterdir() if path.name.removesuffix(".py") in DEPTH]
+    members = {path.name: tuple(private_members(path)) for path in packages}
+    ours = {"_model"}.union(*(defined for defined, _ in members.values()))
+    of_scikit_learn = {"_parameter_constraints", "_validate_params"}
+    for package, (defined, used) in members.items():
+        assert not (used - defined) & ours - of_scikit_learn, package
+
+
+def test_no_modules_import_each_other_in_a_circle():
     graph = {}
-    for path in (PACKAGE / "backends").rglob("*.py"):
+    for path in (p for name in LOWER for p in (PACKAGE / name).rglob("*.py")):
         module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         found = [node for node in nodes if isinstance(node, ast.ImportFrom)]

@@ -120,7 +120,7 @@ class Fit:
             return
         weights, progress = monitor.result
         model = self.model._replace(weights=weights, progress=progress)
-        record = self._history.after(monitor, is_final=True)
+        record = self._history.after(monitor, True)
         self.estimator.__dict__ = self._attributes(model) | record
 
     def snapshot(self, monitor: Monitor) -> Any:

@@ -64,7 +64,8 @@ def task_of(y: Any, classes: NDArray[Any]) -> Task:
 
 def encode_few(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any] | None:
     """Check and `encode` a few labels at once. Give None if there are many, or any is in doubt."""
-    if y.ndim == 2 or len(y) + len(classes) > _FEW:
+    is_alike = y.dtype.kind == classes.dtype.kind or {y.dtype.kind, classes.dtype.kind} == {*"OU"}
+    if y.ndim == 2 or not is_alike or len(y) + len(classes) > _FEW:
         return None
     numbers = dict(zip(classes.tolist(), itertools.count()))
     try:

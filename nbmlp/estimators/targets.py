@@ -58,8 +58,9 @@ class Classes(NamedTuple):
 
     def check_same(self, y: Any) -> None:
         """Refuse a warm start on other classes."""
+        found = labels.find_classes(y)
         self._check_task(y)
-        if set((found := labels.find_classes(y)).tolist()) != set(self.classes.tolist()):
+        if set(found.tolist()) != set(self.classes.tolist()):
             raise ValueError(
                 "warm_start can only be used where `y` has the same classes as in the previous "
                 f"call to fit. Previously got {self.classes}, `y` has {found}. Use partial_fit "
@@ -83,16 +84,19 @@ class Classes(NamedTuple):
 
     def encode(self, y: Any, dtype: Any, loss: KnownLoss = None) -> NDArray[Any]:
         """Encode a y that may lack some of the classes."""
-        self._check_task(y)
-        if (numbers := labels.encode_few(y, self.classes, dtype)) is not None:
-            return numbers
+        if (
+            self.task != "multilabel"
+            and (few := labels.encode_few(y, self.classes, dtype)) is not None
+        ):
+            return few
         found = labels.find_classes(y)
+        self._check_task(y)
         if y.ndim == 2:
             _check_width(len(found), self.n_targets)
         elif unknown := set(found.tolist()) - set(self.classes.tolist()):
             raise ValueError(
-                f"`y` has classes not in `self.classes_`: {sorted(unknown)}. The model has "
-                f"{self.classes}, from fit or from the first call of partial_fit."
+                f"`y` has classes not in `self.classes_`: {sorted(unknown)}. The model knows "
+                f"{self.classes}, from its training rows or the first call of partial_fit."
             )
         return labels.encode(y, self.classes, dtype)
 
@@ -197,7 +201,10 @@ def _every_row(data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _check_width(n_columns: int, n_targets: int) -> None:
     if n_columns != n_targets:
-        raise ValueError(f"y has {n_columns} columns, but the model was fitted to {n_targets}.")
+        raise ValueError(
+            f"y has {n_columns} columns, but the model was fitted to {n_targets}. Only a fit with "
+            "warm_start=False can change its layer sizes."
+        )
 
 
 def as_columns(y: Any) -> NDArray[Any]:

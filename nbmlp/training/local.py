@@ -3,6 +3,8 @@
 import contextlib
 import copy
 
+import numpy as np
+
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.parameters import Weights
 from nbmlp.training.options import Data, Progress
@@ -13,6 +15,7 @@ from nbmlp.training.solvers.stochastic import Stochastic
 from nbmlp.training.validation import Judge, Validation, Validator, separate_validator, split
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a setting beyond the type ends as a divergence
 def open_solver(
     problem: Problem,
     weights: Weights,

@@ -107,7 +107,7 @@ def test_a_saved_model_finds_a_function_that_cannot_be_hashed(python, tmp_path):
     names = {"__name__": __name__}
     exec(source, names)
     model = nbmlp.MLPRegressor(activation=names["double"]).partial_fit([[1.0]], [1.0])
-    model.activation = model._state["traced_from"]["activation"] = "missing"
+    model.activation = model._model.source["activation"] = "missing"
     (tmp_path / "model").write_bytes(pickle.dumps(model))
     source += "import pickle; print(pickle.load(open('model', 'rb')).predict([[3.0]]).item())"
     assert float(python("-c", source, cwd=tmp_path)) == model.predict([[3.0]]).item()

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nbmlp
+from nbmlp.estimators.model import copy_with
 
 N_SAMPLES, N_FEATURES = 130, 6
 CLASSIFICATION = "binary", "multiclass", "multilabel"
@@ -55,6 +56,13 @@ def make(kind="multiclass", library=nbmlp, **params):
 
 def fitted(kind="multiclass", **params):
     return make(kind, **params).fit(*problem(kind))
+
+
+def reopened(model):
+    """Make a shallow copy whose next `partial_fit` finds no open session."""
+    if not hasattr(model, "_model"):
+        return copy_with(model)
+    return copy_with(model, _model=model._model._replace(session=None))
 
 
 def flat_weights(model):

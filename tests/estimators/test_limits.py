@@ -11,6 +11,7 @@ from scipy import sparse
 from nbmlp import FormulaError
 from nbmlp.estimators.design import bind_design, read_source
 from nbmlp.network.description import describe_network
+from nbmlp.training import predictor
 from tests.estimators.cases import assert_same_weights, few_epochs, fitted, make, problem
 from tests.training.test_memory import peak_bytes
 
@@ -92,7 +93,7 @@ def test_targets_and_sums_that_overflow_float32_are_refused():
 def test_memory_grows_at_most_in_proportion(grown):
     def peak(n_rows, n_features, n_classes):
         X, y = np.ones((n_rows, n_features)), np.arange(n_rows) % n_classes
-        prediction._idle.cache_clear()  # a workspace that is reused would not be counted
+        predictor._idle_for_many_rows.cache_clear()  # or a kept workspace would not count
         return peak_bytes(lambda: make(max_iter=1).fit(X, y).predict(X))
 
     sizes = {"n_rows": 5000, "n_features": 100, "n_classes": 200}

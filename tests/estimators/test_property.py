@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from nbmlp.backends.cpu.workspace import CPUWorkspace
+from nbmlp.training import predictor
 from tests.backends.conftest import eager_threads, guarded_memory  # noqa: F401
 from tests.estimators.cases import flat_weights, make
 
@@ -43,7 +44,7 @@ def guards(request, monkeypatch):
         return routine
 
     monkeypatch.setattr(CPUWorkspace, "load", load_and_clear)
-    monkeypatch.setattr(prediction, "_idle", lambda *kind: [])  # whose buffers have no guards
+    monkeypatch.setattr(predictor, "_idle_for_many_rows", lambda *_: [])  # which have no guards
 
 
 def pick(rng, *options):

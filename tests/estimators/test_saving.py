@@ -8,11 +8,13 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from nbmlp import MLPClassifier, MLPRegressor, registry
 from nbmlp.estimators.design import bind_design, read_source
 from nbmlp.estimators.packing import FORMAT_VERSION, checksum
 from nbmlp.network.description import describe_network
+from nbmlp.network.parameters import Parameter
 from nbmlp.network.parts import Activation, Loss, Regularizer
 from nbmlp.network.verification import verify
 from tests.estimators.cases import assert_same_weights, few_epochs, fitted, make, problem
@@ -144,7 +146,7 @@ def test_any_missing_field_is_noticed(part):
         ("network.sizes.1", 2),
         ("network.values.mean/coef/0", 1.0),
         ("network.values.random/stream1", np.ones((2, 2))),
-        ("network.parameters.intercept/0", ("1", "layer1")),
+        ("network.parameters", ()),
         ("progress.n_steps", -1),
         ("progress.order", np.array([0, 5])),
         ("progress.moments.mean/coef/0", np.zeros((1, 1))),
@@ -189,6 +191,38 @@ def test_each_node_is_held_to_the_table(saved, op, field, value, problem):
     network["graph"] = (*rows[:i], tuple(node.values()), *rows[i + 1 :]), outputs
     with pytest.raises(ValueError, match=f"damaged: .*{problem}"):
         load(saved, reseal=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"shape": ("1", "layer1")},
+        {"name": "optimizer/rate"},
+        {"group": "mean/coef"},
+        {"role": "ruler"},
+        {"layer": 9},
+        {"is_trained": False},
+        {"rate": "fast"},
+    ],
+    ids=str,
+)
+def test_a_parameter_that_cannot_be_right_is_refused(saved, change):
+    network = saved["_state"]["network"]
+    matrix, bias, *others = network["parameters"]
+    network["parameters"] = matrix, tuple(Parameter(*bias)._replace(**change)), *others
+    with pytest.raises(ValueError, match="damaged"):
+        load(saved, reseal=True)
+
+
+def test_format_1_is_migrated_to_the_parameters_that_tracing_declares():
+    record = pickle.loads(path_of(1, "parts").read_bytes())
+    model, X, y = pickle.loads(record["model"]), record["X"], record["y"]
+    traced = clone(model).partial_fit(X, y)._model.network.parameters
+    assert model._model.network.parameters == tuple(p._replace(rate=None) for p in traced)
+    assert_allclose(model.predict(X), record["before"], rtol=1e-10)
+    assert_allclose(
+        model.partial_fit(X, y).learned_params_["input__scale"], record["after"], rtol=1e-10
+    )
 
 
 def every_move(z):

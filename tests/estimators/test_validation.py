@@ -125,7 +125,7 @@ def test_validation_data_may_have_another_form_and_fewer_classes():
         ({"sample_weight_val": Y_VAL}, "both X_val and y_val"),
         (GIVEN | {"X_val": X_VAL[:, :3]}, "X_val.*3 features"),
         (GIVEN | {"X_val": X_VAL * np.nan}, "X_val.*NaN"),
-        (GIVEN | {"y_val": Y_VAL + 1}, r"y_val.*classes that y lacks: \[2\]"),
+        (GIVEN | {"y_val": Y_VAL + 1}, r"y_val.*classes not in `self.classes_`: \[2\]"),
         (GIVEN | {"y_val": np.c_[Y_VAL, Y_VAL]}, "y_val.*multilabel"),
         (GIVEN | {"sample_weight_val": -1.0 - Y_VAL}, "X_val.*Negative"),
     ],

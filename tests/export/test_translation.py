@@ -92,14 +92,13 @@ def test_a_gather_counts_negative_rows_from_the_end():
 
 def check_network(model, task, dtype):
     """Compare on random weights, which needs no compiled code."""
-    design = bind_design(read_source(model, False), model._estimator_task, 2)
+    design = bind_design(
+        read_source(model, False), "regression" if task == "regression" else "classification", 2
+    )
     network, graph = describe_network(task, (3, 4, 4, 3), design), Graph()
-    graph.sizes.update(sizes := network.sizes)
+    graph.sizes.update(network.sizes)
     nodes, rng = graph.thaw(network.graph), np.random.default_rng(0)
-    weights = {
-        name: rng.uniform(-0.7, 0.7, [sizes[axis] for axis in shape])
-        for name, shape in network["parameters"].items()
-    }
+    weights = {p.name: rng.uniform(-0.7, 0.7, network.shape_of(p)) for p in network.parameters}
     node = nodes.get("prediction", nodes["raw"])
     check(graph, node, network.values | weights, X.astype(dtype))
 

@@ -57,6 +57,13 @@ def test_a_sparse_batch_is_not_made_dense_for_products():
     assert ("batch", "X") not in heads
 
 
-def test_a_formula_prints_a_line_for_each_instruction():
-    for formula in formulas(steps.Plain(WIDTHS)) - {None}:
-        assert len(str(formula).splitlines()) == 1 + len(formula.instructions)
+def test_a_formula_prints_each_value_with_its_shape_and_arguments():
+    first_layer = next(call.formula for call in steps.Plain(WIDTHS).plan.calls if call.formula)
+    assert str(first_layer).splitlines() == [
+        "by rows:",
+        "    v0: rc = head()",
+        "    v1: 1c = load(0)",
+        "    v2: rc = add(v0, v1)",
+        "    v3: rc = tanh(v2)",
+        "    v4: rc = store(v3, 1)",
+    ]

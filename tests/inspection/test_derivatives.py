@@ -188,7 +188,7 @@ def test_a_hessian_product_costs_less_than_three_gradients():
     X, y = noise((14, 54)), np.arange(14) % 7
     model = make(hidden_layer_sizes=(256,) * 3, batch_size=14, max_iter=1).fit(X, y)
     network = model._model.network
-    key = network.graph, tuple(network["parameters"].items()), False
+    key = network.formulas, False
     plans = objective_plan(*key, True), curvature_plan(*key, False), curvature_plan(*key, True)
     products = [sum(bool(c.head and c.head.op == "product") for c in p.calls) for p in plans]
     assert products == [11, 26, 18]

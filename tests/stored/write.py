@@ -1,6 +1,7 @@
 """Store models in the current format: ``python -m tests.stored.write``.
 
 Run it when the format version rises. It leaves the older files, which must always load.
+``parts_1.pickle`` is a regressor with every kind of parameter, as release 0.1.0 saved it.
 """
 
 import datetime

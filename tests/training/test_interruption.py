@@ -6,11 +6,11 @@ import threading
 
 import numpy as np
 import pytest
-from nbmlp.training.trainer import Trainer
 from numpy.testing import assert_array_equal
 
 from nbmlp.backends.cpu.workspace import CPUWorkspace
 from nbmlp.estimators.history import History
+from nbmlp.training.monitor import Monitor
 from tests.estimators.cases import SOLVERS, assert_same_weights, few_epochs, fitted, make, problem
 
 pytestmark = few_epochs
@@ -20,15 +20,15 @@ pytestmark = few_epochs
 def ctrl_c(monkeypatch):
     """Have a timer thread raise SIGINT soon after the first epoch."""
     timer = threading.Timer(0.02, signal.raise_signal, [signal.SIGINT])
-    end_epoch = Trainer._end_epoch
+    end_epoch = Monitor.end_epoch
 
-    def end_epoch_and_start_timer(trainer, loss):
-        reason = end_epoch(trainer, loss)
+    def end_epoch_and_start_timer(monitor, loss):
+        stops = end_epoch(monitor, loss)
         if timer.ident is None:
             timer.start()
-        return reason
+        return stops
 
-    monkeypatch.setattr(Trainer, "_end_epoch", end_epoch_and_start_timer)
+    monkeypatch.setattr(Monitor, "end_epoch", end_epoch_and_start_timer)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     timer.cancel()

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_equal
 from scipy import sparse
 
 from nbmlp import fit_many
-from tests.estimators.cases import few_epochs, make, problem, some_weights
+from tests.estimators.cases import few_epochs, make, problem, reopened, some_weights
 
 pytestmark = few_epochs
 
@@ -119,7 +119,7 @@ def test_a_stream_passes_over_a_batch_of_one_row_as_the_ordinary_path_does():
     model, ordinary = normalized(), normalized()
     for _ in range(4):
         model.partial_fit(X[:33], y[:33])
-        ordinary = ordinary._view().partial_fit(X[:33], y[:33])
+        ordinary = reopened(ordinary).partial_fit(X[:33], y[:33])
     assert_equal(model.predict(X), ordinary.predict(X))
 
 
@@ -133,7 +133,7 @@ def test_single_rows_do_no_harm_to_a_fitted_model(params):
     before, ordinary = model.score(X, y), copy.deepcopy(model)
     for i in range(5):  # the later calls take the shortcut
         model.partial_fit(X[i : i + 1], y[i : i + 1])
-        ordinary = ordinary._view().partial_fit(X[i : i + 1], y[i : i + 1])
+        ordinary = reopened(ordinary).partial_fit(X[i : i + 1], y[i : i + 1])
         assert model.score(X, y) > before - 0.05
     assert_equal(model.predict(X), ordinary.predict(X))
     assert (

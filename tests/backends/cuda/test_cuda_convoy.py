@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nbmlp import DeviceError, MLPRegressor, fit_many
-from nbmlp.backends.crew import CREW
 from nbmlp.backends.cuda import convoy, program, routines
 from nbmlp.backends.cuda.simulator import SimulatedDevice
 from nbmlp.backends.placement import Placement
@@ -70,15 +69,18 @@ def test_a_model_that_starts_late_starts_with_a_few_steps(simulator, monkeypatch
 
 
 def test_a_stopping_crew_keeps_its_steps_and_measures_their_statistics(simulator, monkeypatch):
-    def take_tally(routine):
-        CREW.get().is_stopping = True
-        return 1.0
+    run = routines.ConvoyRoutine.run
+
+    def run_and_stop(routine, rows, per_step=None, meanwhile=None, stop=None):
+        run(routine, rows, per_step, meanwhile, stop)
+        if stop:
+            stop.set()
 
     monkeypatch.setenv("NBMLP_CUDA_RUNNER", "cooperative")
     params = {"normalization": "batch", "max_iter": 1}
     expected = models(1)[0].set_params(**params).fit(X, X[:, 0])
     stopped = [models(1)[0].set_params(**params | {"max_iter": 9}) for _ in range(2)]
-    monkeypatch.setattr(routines.ConvoyRoutine, "take_tally", take_tally)
+    monkeypatch.setattr(routines.ConvoyRoutine, "run", run_and_stop)
     with pytest.raises(KeyboardInterrupt):
         fit_many(stopped, X, X[:, 0])
     for model in stopped:
