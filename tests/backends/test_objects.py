@@ -1,4 +1,4 @@
-"""The offsets at which a shortcut's kernel reads Python's objects."""
+"""The offsets at which the kernel of a small call reads Python's objects."""
 
 import numpy as np
 import pytest

@@ -165,7 +165,7 @@ def test_scaling_comes_before_rounding_to_float32():
     params = {"scale_target": True, "dtype": "float32"}
     near, far = (make("squared_error", **params).fit(X, y + offset) for offset in (0, 1e9))
     assert_allclose(far.coefs_[0], near.coefs_[0], rtol=1e-4)
-    for _ in range(3):  # the last by a shortcut
+    for _ in range(3):  # the last in an open session
         assert_allclose(far.predict(X) - 1e9, near.predict(X), atol=1e-4)
 
 

@@ -131,7 +131,7 @@ def test_single_rows_do_no_harm_to_a_fitted_model(params):
     settings = {"hidden_layer_sizes": 30, "batch_size": 200, "max_iter": 40} | params
     model = normalized(**settings).fit(X, y).set_params(learning_rate_init=1e-3, batch_size="auto")
     before, ordinary = model.score(X, y), copy.deepcopy(model)
-    for i in range(5):  # the later calls take the shortcut
+    for i in range(5):  # the later calls are in an open session
         model.partial_fit(X[i : i + 1], y[i : i + 1])
         ordinary = reopened(ordinary).partial_fit(X[i : i + 1], y[i : i + 1])
         assert model.score(X, y) > before - 0.05
