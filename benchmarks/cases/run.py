@@ -52,7 +52,11 @@ def list_cases(data: Path) -> Iterator[Case]:
         yield Case("shapes", f"a step, {name}", "fit", shape, both)
     yield Case("predict", "predict_proba, one row", "predict_proba", 1, servers)
     yield Case("predict", "predict_proba, 100,000 rows", "predict_proba", 100_000, servers)
+    for kind in "float64", "strided", "function", "quantiles":
+        yield Case("predict", f"predict, one row, {kind}", "one_row", kind)
+    yield Case("predict", "predict_proba, one sparse row", "sparse_call", "predict_proba")
     yield Case("partial_fit", "partial_fit, 32 rows", "partial_fit", 32)
+    yield Case("partial_fit", "partial_fit, 32 sparse rows", "sparse_call", "partial_fit")
     yield Case("sparse", "an epoch of TF-IDF", "sparse_text", data / "newsgroups20.csv.gz")
     for dtype in "float32", "float64":
         yield Case("lbfgs", f"an iteration of L-BFGS, {dtype}", "lbfgs", dtype)

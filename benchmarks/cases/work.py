@@ -14,6 +14,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.peers import PEERS
@@ -88,6 +89,31 @@ def partial_fit(library: str, n_rows: int) -> Work:
     model = _classifier(library).partial_fit(X[:n_rows], y[:n_rows], classes=np.unique(y))
     batches = [(X[i : i + n_rows], y[i : i + n_rows]) for i in range(0, 900 * n_rows, n_rows)]
     return lambda: len([model.partial_fit(*batch) for batch in batches])
+
+
+def one_row(library: str, kind: str) -> Work:
+    """Predict a row that is not as the model's were, or with parts that scikit-learn lacks."""
+    X, y = Job(SHAPES["default"]).make_data()
+    X, y, is_ours = X[:1000], y[:1000], library == "nbmlp"
+    row = {"float64": X[:1].astype(float), "strided": np.asfortranarray(X)[:1]}.get(kind, X[:1])
+    activation = (lambda z: np.maximum(z, 0)) if is_ours and kind == "function" else "relu"
+    predict = _classifier(library, activation=activation, max_iter=1).fit(X, y).predict
+    if kind == "quantiles":
+        module = importlib.import_module("nbmlp" if is_ours else "sklearn.neural_network")
+        model = module.MLPRegressor("gaussian" if is_ours else "squared_error", max_iter=1)
+        levels = {"quantiles": [0.1, 0.9]} if is_ours else {}
+        predict = functools.partial(model.fit(X, X[:, 0]).predict, **levels)
+    return lambda: len([predict(row) for _ in range(3000)])
+
+
+def sparse_call(library: str, method: str) -> Work:
+    """Predict one row, or train on 32, of 100 entries each among 130,000 features."""
+    X = sparse.random(32, 130_000, 100 / 130_000, "csr", np.float32, np.random.default_rng(0))
+    y, row = np.arange(32) % 7, X[:1]
+    model = _classifier(library).partial_fit(X, y, classes=np.unique(y))
+    if method == "predict_proba":
+        return lambda: len([model.predict_proba(row) for _ in range(3000)])
+    return lambda: len([model.partial_fit(X, y) for _ in range(8)])
 
 
 def sparse_text(library: str, path: Path) -> Work:
