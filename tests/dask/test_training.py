@@ -17,7 +17,7 @@ from sklearn.metrics import log_loss, r2_score
 
 import nbmlp
 from nbmlp.dask import DaskMLPClassifier, DaskMLPRegressor, shards
-from nbmlp.dask import trainer as rounds
+from nbmlp.dask import rounds
 from tests.estimators.cases import (
     CLASSIFICATION,
     KINDS,
