@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable, Mapping
 from importlib import import_module, metadata
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import pluggy
 
@@ -12,8 +12,6 @@ from nbmlp import hookspecs
 from nbmlp.network.bound import Bound
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
 from nbmlp.network.settings import suggest
-
-P = TypeVar("P", bound=Part)
 
 HOOKS: dict[type[Part], str] = {
     Activation: "nbmlp_activations",
@@ -94,7 +92,7 @@ def _entries(package: str, plugin: object) -> list[Entry]:
     return entries
 
 
-def as_part(kind: type[P], given: Any) -> P:
+def as_part[P: Part](kind: type[P], given: Any) -> P:
     """Wrap a name or a plain function in the class of its kind."""
     if isinstance(given, kind):
         return given
@@ -106,7 +104,7 @@ def as_part(kind: type[P], given: Any) -> P:
     )
 
 
-def look_up(kind: type[P], name: str) -> P:
+def look_up[P: Part](kind: type[P], name: str) -> P:
     """Find the one registered part of that kind and name."""
     entries, failures = catalogue()
     claims = [entry for entry in entries if entry[:2] == (kind, name)]
@@ -128,7 +126,7 @@ def is_available(kind: type[Part], given: Any) -> bool:
     return not isinstance(name, str) or any(e[:2] == (kind, name) for e in catalogue().entries)
 
 
-def resolve(kind: type[P], given: Any) -> P:
+def resolve[P: Part](kind: type[P], given: Any) -> P:
     """Turn a name, a function or a part into a part that holds functions and no name."""
     part, seen = as_part(kind, given), set()
     while isinstance(name := part.function, str):  # a plugin may register a variant of another name
@@ -149,7 +147,7 @@ def name_of(given: Any) -> str:
     return given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
 
 
-def bind(kind: type[P], given: Any) -> Bound[P]:
+def bind[P: Part](kind: type[P], given: Any) -> Bound[P]:
     """Resolve a part, and check its settings."""
     return Bound(name_of(given), resolve(kind, given))
 

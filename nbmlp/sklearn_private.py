@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
+from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils import _safe_indexing as safe_indexing
 from sklearn.utils._param_validation import (
     Interval,
@@ -22,17 +23,6 @@ from sklearn.utils.validation import _check_y as check_y
 from sklearn.utils.validation import _num_samples as count_samples
 
 VERSION = tuple(int(number) for number in sklearn.__version__.split(".")[:2])
-
-if VERSION >= (1, 9):
-    from sklearn.callback import CallbackSupportMixin, with_callbacks
-else:
-
-    class CallbackSupportMixin:  # type: ignore[no-redef]
-        """Adds nothing: `set_callbacks` came with scikit-learn 1.9."""
-
-    def with_callbacks(method: Any) -> Any:
-        return method
-
 
 __all__ = [
     "CallbackSupportMixin",

@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import cloudpickle
 import dask
@@ -13,7 +13,6 @@ from dask.sizeof import sizeof
 
 from nbmlp.backends.cpu.threads import worker_threads
 
-T = TypeVar("T")
 _FAN_IN = 4
 # Even without dashboards, Dask serves HTTP, and by default to the whole network.
 _UNSEEN = {
@@ -27,7 +26,7 @@ PLUGIN_ADVICE = (
 )
 
 
-class Parcel(Generic[T]):
+class Parcel[T]:
     """A value that only a task unpickles.
 
     Dask's scheduler would otherwise do so too, and its error would not say what it lacks.
@@ -99,7 +98,7 @@ class Cluster:
             return Parcel(value)
         return self.share(value)
 
-    def reduce(self, combine: Callable[..., T], futures: Sequence[Any]) -> T:
+    def reduce[T](self, combine: Callable[..., T], futures: Sequence[Any]) -> T:
         """Combine results in a tree of a fixed shape, whose root is here."""
         stride = 1
         while len(futures) > _FAN_IN:
@@ -111,7 +110,7 @@ class Cluster:
         return combine(*self.client.gather(list(futures)))
 
 
-def _itself(value: T) -> T:
+def _itself[T](value: T) -> T:
     return value
 
 

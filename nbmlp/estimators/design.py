@@ -174,15 +174,25 @@ def _masks(connectivity: Any, n_layers: int) -> list[NDArray[np.bool_] | None]:
     return [None if mask is None else mask.astype(bool) for mask in masks]
 
 
-def can_change_unseen(source: Source) -> bool:
-    """Tell whether some part is the user's own object, and every named one is still installed.
-
-    Such an object may have been edited since it was traced, though the parameter is the same.
-    """
+def _named_parts(source: Source) -> list[tuple[type[Part], Any]]:
+    """List each activation, loss and regularizer as it was given, after its kind."""
     activations = source["activation"] if is_list(source["activation"]) else [source["activation"]]
     parts: list[tuple[type[Part], Any]] = [(Activation, item) for item in activations]
     parts.append((Loss, source["loss"]))
     for key, value in (source["regularizers"] or {}).items():
         parts.append((Regularizer, value if isinstance(value, Part) else key))
-    is_own = any(not isinstance(registry.as_part(*part).function, str) for part in parts)
-    return is_own and all(registry.is_available(*part) for part in parts)
+    return parts
+
+
+def can_be_traced(source: Source) -> bool:
+    """Tell whether every plugin that a source names is installed."""
+    return all(registry.is_available(*part) for part in _named_parts(source))
+
+
+def can_change_unseen(source: Source) -> bool:
+    """Tell whether some part is the user's own object, and the network can be traced again.
+
+    Such an object may have been edited since it was traced, though the parameter is the same.
+    """
+    functions = [registry.as_part(*part).function for part in _named_parts(source)]
+    return not all(isinstance(function, str) for function in functions) and can_be_traced(source)

@@ -2,9 +2,6 @@
 
 import inspect
 import textwrap
-from typing import TypeVar
-
-T = TypeVar("T", bound=type)
 
 _SHARED = """\
     hidden_layer_sizes : int or sequence of int, default=(100,)
@@ -133,9 +130,8 @@ _SHARED = """\
 """
 
 
-def with_shared_docs(cls: T, shared: str = _SHARED) -> T:
+def with_shared_docs[T: type](cls: T, shared: str = _SHARED) -> T:
     """Put the shared parameters and attributes in place of the line ``{shared}``."""
-    # Python 3.13 strips a docstring's indentation, and earlier versions keep it.
     shared = textwrap.dedent(shared).rstrip()
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{shared}", shared)
     return cls

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from concurrent import futures
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn import config_context, get_config
@@ -30,12 +30,11 @@ from nbmlp.training.selection import Rows
 from nbmlp.training.solvers.base import DivergenceError
 from nbmlp.training.warning import warn
 
-MLP = TypeVar("MLP", bound=BaseMLP)
 Outcomes = dict[int, DivergenceError | None]  # of the fits that ran, by their positions
 _POLL = 0.05  # seconds; on Windows, Ctrl-C does not end a wait
 
 
-def fit_many(
+def fit_many[MLP: BaseMLP](
     estimators: Iterable[MLP],
     X: Any,
     y: Any,

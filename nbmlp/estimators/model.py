@@ -1,6 +1,6 @@
 """A fitted model, and the only code that moves one into an estimator or out of it."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from nbmlp.network.weights import checked_weights, listed_weights, to_attributes
 from nbmlp.training.options import Progress
 from nbmlp.training.predictor import Predictor
 
-Estimator = TypeVar("Estimator")
 KEPT = "_model"  # the attribute that an estimator keeps its model in
 
 
@@ -74,7 +73,7 @@ def attributes_of(model: Model) -> dict[str, Any]:
     return to_attributes(model.network, model.weights) | model.targets.attributes() | kept
 
 
-def copy_with(estimator: Estimator, **attributes: Any) -> Estimator:
+def copy_with[Estimator](estimator: Estimator, **attributes: Any) -> Estimator:
     """Make a shallow copy with some other attributes."""
     other = object.__new__(type(estimator))  # `copy.copy` would check the model as it does a file's
     other.__dict__ = vars(estimator) | attributes
@@ -85,13 +84,13 @@ def unfitted_attributes(estimator: Any) -> dict[str, Any]:
     return {name: x for name, x in vars(estimator).items() if not is_fitted_attribute(name)}
 
 
-def unfitted_copy(estimator: Estimator) -> Estimator:
+def unfitted_copy[Estimator](estimator: Estimator) -> Estimator:
     other = copy_with(estimator)
     other.__dict__ = unfitted_attributes(estimator)
     return other
 
 
-def without_optimizer(estimator: Estimator) -> Estimator:
+def without_optimizer[Estimator](estimator: Estimator) -> Estimator:
     """Make a shallow copy without what only further training needs, which is most of its size."""
     model, nothing = kept_model(estimator), dict[str, NDArray[Any]]()
     progress = model.progress.copy()

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbmlp.estimators.migration import from_format_1
+from nbmlp.estimators.migration import for_this_python, from_format_1
 from nbmlp.estimators.model import KEPT, Model
 from nbmlp.estimators.scaling import Scaling
 from nbmlp.estimators.targets import Classes, Quantities, Targets
@@ -61,8 +61,10 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
             "random_state": saved["random_state"] if packed["shares_generator"] else generator,
             "order": None if progress["order"] is None else np.asarray(progress["order"]),
         }
-        parts = packed["traced_from"], np.dtype(packed["dtype"]), _take_targets(attributes, network)
-        return attributes | {KEPT: Model(network, *parts, Predictor(network), {}, progress)}
+        source, targets = packed["traced_from"], _take_targets(attributes, network)
+    network, dtype = for_this_python(network, source), np.dtype(packed["dtype"])
+    model = Model(network, source, dtype, targets, Predictor(network), {}, progress)
+    return attributes | {KEPT: model}
 
 
 def _take_targets(attributes: dict[str, Any], network: Network) -> Targets:

@@ -1,5 +1,6 @@
 """From an estimator's parameters and some data to a model to train. Nothing here changes either."""
 
+import functools
 import operator
 from collections.abc import Mapping
 from threading import Event
@@ -18,7 +19,6 @@ from nbmlp.estimators.design import (
 from nbmlp.estimators.model import Model
 from nbmlp.estimators.targets import Classes, KnownLoss, Quantities, Targets, as_columns
 from nbmlp.estimators.tracing import trace
-from nbmlp.graph.lazy import Lazy
 from nbmlp.network.layers import Design
 from nbmlp.network.parameters import INTERCEPT, Weights
 from nbmlp.network.parts import Loss, same
@@ -63,13 +63,13 @@ class Recipe:
         source = read_source(estimator, is_sparse=False)
         self.sources = {False: source, True: source | {"is_sparse": True}}
 
-    @Lazy
+    @functools.cached_property
     def loss(self) -> KnownLoss:
         """A regressor's loss, which its targets must suit."""
         is_known = not self.is_classifier and is_available(Loss, self.given["loss"])
         return bind(Loss, self.given["loss"]) if is_known else None
 
-    @Lazy
+    @functools.cached_property
     def has_own_parts(self) -> bool:
         return can_change_unseen(self.sources[False])
 

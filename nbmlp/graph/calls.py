@@ -1,22 +1,20 @@
 """A plan: the calls of one step, and the buffers that they use. This is what a back end runs."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from nbmlp.graph.formulas import Formula
-from nbmlp.graph.lazy import Lazy
 from nbmlp.graph.nodes import BATCH, Shape
 
 # Operations that hand-written kernels perform. A formula is fused onto the end of a product.
 PRODUCTS = frozenset({"product", "sparse_product"})
 HEADS = PRODUCTS | {"batch", "emit", "gather", "scatter", "slice", "pad", "cumsum"}
 
-T = TypeVar("T")
 
-
-def read_whole(op: str, detail: Any, args: Sequence[T]) -> Sequence[T]:
+def read_whole[T](op: str, detail: Any, args: Sequence[T]) -> Sequence[T]:
     """List the arguments of which a part reads more than its own rows."""
     if op == "product":
         return args if detail == "tn" else args[1:]
@@ -98,7 +96,7 @@ class Plan:
     calls: tuple[Call, ...]
     sparse: frozenset[str]  # the data tables that are sparse
 
-    @Lazy
+    @functools.cached_property
     def buffers(self) -> list[Buffer]:
         """Every buffer, once."""
         found: list[Buffer | None] = []
@@ -107,13 +105,13 @@ class Plan:
             found += call.operands
         return [buffer for buffer in dict.fromkeys(found) if buffer]
 
-    @Lazy
+    @functools.cached_property
     def factors(self) -> set[Buffer]:
         """The buffers that some product multiplies."""
         heads = [call.head for call in self.calls if call.head and call.head.op in PRODUCTS]
         return {buffer for head in heads for buffer in head.args}
 
-    @Lazy
+    @functools.cached_property
     def tables(self) -> list[tuple[str, str, str]]:
         """The name of each table, the head that uses it, and the axis of its columns."""
         found = []
@@ -126,7 +124,7 @@ class Plan:
                 found.append((name, call.head.op, axis))
         return found
 
-    @Lazy
+    @functools.cached_property
     def free_products(self) -> list[Call]:
         """The products over weights that may be divided in any way.
 
@@ -156,7 +154,7 @@ class Plan:
             total += sizes[call.shape[0]] * sizes[call.shape[1]] * each
         return total
 
-    @Lazy
+    @functools.cached_property
     def phase_starts(self) -> list[int]:
         """Where each phase starts among the calls, and where the last one ends."""
         phases = [None, *(call.phase for call in self.calls), None]

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from importlib.util import MAGIC_NUMBER
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -12,24 +13,23 @@ import numpy as np
 # What these define changes only with their versions, which the compile cache has in its keys.
 _LIBRARIES = frozenset({"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"})
 _DATA = bool, int, float, complex, str, bytes, type(None), tuple, frozenset, np.ndarray, np.generic
-_PORTABLE_DIGITS, _DIGITS = 24, 32
+_BYTECODE = MAGIC_NUMBER.hex()  # its version
+_CODE_DIGITS, _IDENTITY_DIGITS = 24, 8
 
 
 class Fingerprint(NamedTuple):
-    """The names of a function's code.
+    """The name of a function's code.
 
     Attributes
     ----------
     key : str
-        A hash of the code and of all that it reads. Its last digits tell apart `opaque` objects.
-    outline : str
-        A hash that takes a ufunc, a class and the like by name. Models saved by nbmlp 0.1 hold it.
+        The version of Python's bytecode, and a hash of the code and of all that it reads. Its last
+        digits tell apart `opaque` objects.
     opaque : list
         What the code reads that cannot be hashed, such as a C function.
     """
 
     key: str
-    outline: str
     opaque: list[Any]
 
 
@@ -46,14 +46,17 @@ def fingerprint(function: Callable[..., Any]) -> Fingerprint:
         for hidden in _hidden_functions(value) if first_place == place else ():
             details += _describe(hidden, (), seen, met)
     opaque = [value for value in met if not _is_hashable(value)]
-    identities = _hash([id(value) for value in opaque])
-    key = portable(_hash(outline + details)) + identities[_PORTABLE_DIGITS:]
-    return Fingerprint(key, _hash(outline), opaque)
+    identities = _hash([id(value) for value in opaque], _IDENTITY_DIGITS)
+    return Fingerprint(_BYTECODE + _hash(outline + details, _CODE_DIGITS) + identities, opaque)
 
 
 def portable(key: str) -> str:
     """Keep the part of a key that is the same in every process."""
-    return key[:_PORTABLE_DIGITS]
+    return key[:-_IDENTITY_DIGITS]
+
+
+def is_from_this_python(key: str) -> bool:
+    return key.startswith(_BYTECODE)
 
 
 def plain(function: Any) -> Any:
@@ -100,15 +103,12 @@ def overloads(function: Any) -> list[Any]:
     return [template for template in templates if hasattr(template, "_overload_func")]
 
 
-def _hash(items: list[Any]) -> str:
-    return hashlib.sha256(repr(items).encode()).hexdigest()[:_DIGITS]
+def _hash(items: list[Any], n_digits: int) -> str:
+    return hashlib.sha256(repr(items).encode()).hexdigest()[:n_digits]
 
 
 def _describe(value: Any, names: tuple[str, ...], seen: set[Any], met: list[Any]) -> Iterator[Any]:
-    """Yield a value's outline, and add its pieces to `met`. `names` may be read from a module.
-
-    Saved models hold a hash of what this yields, so anything new belongs in `_details`.
-    """
+    """Yield a value's outline, and add its pieces to `met`. A module gives only its `names`."""
     met.append(value)
     value = plain(value)
     if inspect.isfunction(value) and id(value) not in seen:

@@ -80,12 +80,12 @@ def find_scalar(key: str) -> Scalar:
             break
     raise ValueError(
         "This model uses a function from nbmlp.elementwise that is not loaded, or that has "
-        "changed, or that came from another version of Python. Import it, or fit again."
+        "changed. Import it before loading the model, or fit again."
     )
 
 
 def _register(scalar: Scalar) -> str:
     found = fingerprint(function := plain(scalar))
-    for name in found.key, portable(found.key), found.outline:
+    for name in found.key, portable(found.key):
         _known[name] = function, found
     return found.key

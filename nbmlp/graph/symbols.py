@@ -134,9 +134,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     sum, mean, var, std = _method(np.sum), _method(np.mean), _method(np.var), _method(np.std)
     max, min, argmax = _method(np.max), _method(np.min), _method(np.argmax)
     cumsum, dot, copy = _method(np.cumsum), _method(np.dot), _method(np.copy)
-
-    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
-        return np.clip(self, min, max, **options)  # NumPy 2.0's function lacks these two names
+    clip = _method(np.clip)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -319,7 +317,7 @@ def _matmul(graph: Graph, a: Any, b: Any) -> Symbol:
     form = "".join("t" if isinstance(x, Transposed) else "n" for x in (a, b))
     a, b = (lift(graph, x.symbol if isinstance(x, Transposed) else x) for x in (a, b))
     if form == "nn" and a.ndim == 2 and b.dims == _ROW:
-        result = np.sum(a * b, axis=1)
+        result: Symbol = (a * b).sum(axis=1)
     elif form != "tt" and a.ndim == b.ndim == 2:
         result = Symbol(graph, matrix_product(graph, a.node, b.node, form))
     else:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.parts import Activation, Function, Part, Regularizer
 from nbmlp.network.settings import REQUIRED, Learnable, complete, signature
 
-P = TypeVar("P", bound=Part)
 
-
-class Bound(Generic[P]):
+class Bound[P: Part]:
     """A part that is ready to be traced.
 
     Parameters

@@ -1,12 +1,12 @@
 """A traced network as plain data, which a fitted model keeps in place of its plugins."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
-from nbmlp.graph.lazy import Lazy
 from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node, freeze
 from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol
@@ -83,11 +83,11 @@ class Network:
     couples_rows: bool
     has_scalars: bool
 
-    @Lazy
+    @functools.cached_property
     def formulas(self) -> Formulas:
         return Formulas(self.graph, self.parameters, self.task)
 
-    @Lazy
+    @functools.cached_property
     def groups(self) -> dict[str, list[Parameter]]:
         """The parameters in each of the lists that users see, by layer."""
         groups: dict[str, list[Parameter]] = {COEF: [], INTERCEPT: []}
@@ -95,22 +95,22 @@ class Network:
             groups.setdefault(parameter.group, []).append(parameter)
         return groups
 
-    @Lazy
+    @functools.cached_property
     def listed(self) -> list[Parameter]:
         """The parameters of one of the `groups` after another."""
         return [parameter for members in self.groups.values() for parameter in members]
 
-    @Lazy
+    @functools.cached_property
     def masks(self) -> dict[str, Any]:
         """The connectivity of each matrix that has one, by the matrix's name."""
         matrices = [matrix for matrix in self.groups[COEF] if matrix.key(MASK) in self.values]
         return {matrix.name: self.values[matrix.key(MASK)] for matrix in matrices}
 
-    @Lazy
+    @functools.cached_property
     def n_weights(self) -> int:
         return sum(math.prod(self.shape_of(parameter)) for parameter in self.parameters)
 
-    @Lazy
+    @functools.cached_property
     def has_link(self) -> bool:
         """Whether the loss has its own function from the raw output to the prediction."""
         return "prediction" in dict(self.graph[1])

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from nbmlp.graph.broadcasting import describe, rename
 from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
@@ -151,7 +149,7 @@ def sample_losses(
     """Compute a column with each sample's loss."""
     function, graph = loss.part.function, tracer.graph
     if y.node.shape[1] == ONE and graph.sizes[z.node.shape[1]] == 1:
-        z = np.sum(z, axis=1, keepdims=True)  # a column is computed many rows at a time
+        z = z.sum(axis=1, keepdims=True)  # a column is computed many rows at a time
     result = tracer.call(loss, function, y, z, weights=weights)
     if isinstance(result, Symbol):
         tracer.keep_rows_apart(function, result, [y, z, *weights.values()])

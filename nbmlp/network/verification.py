@@ -141,7 +141,7 @@ def _is_broadcast(args: Sequence[Shape], shape: Shape) -> bool:
 
 def _is_elementwise_detail(op: str, detail: Any) -> bool:
     if op == "scalar":
-        return bool(re.fullmatch("[0-9a-f]{32}", detail))
+        return bool(re.fullmatch("[0-9a-f]{32,40}", detail))
     return detail is None or op == "variable"  # whose label never reaches a plan
 
 

@@ -1,6 +1,6 @@
 """The tabular classifier and regressor."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from nbmlp.estimators.scaling import Scaling, allowed_scaling, is_robust, measur
 from nbmlp.network.parts import Loss
 from nbmlp.registry import bind
 from nbmlp.tabular.base import BaseTabularMLP, Weights
-
-T = TypeVar("T", bound=type)
 
 _FARTHEST = 1000.0  # scales from the offset, for a target of a robust loss
 _SHARED = """\
@@ -43,7 +41,7 @@ feature_names_in_ : ndarray of str
     Their names, if X had any."""
 
 
-def _with_shared_docs(cls: T) -> T:
+def _with_shared_docs[T: type](cls: T) -> T:
     return with_shared_docs(cls, _SHARED)
 
 

@@ -42,13 +42,13 @@ class _Texts:
         return float(self.counts[mask].sum() / self.counts.sum())
 
     def are_most(self, mask: NDArray[np.bool_]) -> bool:
-        return mask.mean() > 0.5 or self.share(mask) >= _NEARLY_ALL
+        return float(mask.mean()) > 0.5 or self.share(mask) >= _NEARLY_ALL
 
     def strays(self, is_read: NDArray[np.bool_]) -> tuple[str, ...]:
         return tuple((self.marks + self.where(~is_read))[:FEW])
 
     def are_accidents(self, mask: NDArray[np.bool_]) -> bool:
-        return mask.sum() <= max(3, len(mask) / 100) and self.share(mask) < 4 * _COMMON
+        return int(mask.sum()) <= max(3, len(mask) / 100) and self.share(mask) < 4 * _COMMON
 
 
 def field_of(label: Any, names: NDArray[Any]) -> Field:
@@ -80,7 +80,7 @@ def _as_dates(label: Any, column: _Texts) -> Field | None:
 
 
 def _are_nearly_all(column: _Texts, is_read: NDArray[np.bool_], among: NDArray[np.bool_]) -> bool:
-    return column.are_accidents(among & ~is_read) or is_read[among].mean() >= _NEARLY_ALL
+    return column.are_accidents(among & ~is_read) or float(is_read[among].mean()) >= _NEARLY_ALL
 
 
 def _as_durations(label: Any, column: _Texts) -> Field | None:

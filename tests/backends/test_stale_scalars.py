@@ -12,7 +12,6 @@ import nbmlp
 from nbmlp.backends import cache
 from nbmlp.backends.cpu import library
 from nbmlp.backends.placement import Placement
-from nbmlp.graph.scalars import find_scalar
 from tests.backends.driving import compute
 
 IMPORTS = "import collections, enum, math, numba, numpy as np\nfrom numba.extending import *\n"
@@ -111,17 +110,3 @@ def test_a_saved_model_finds_a_function_that_cannot_be_hashed(python, tmp_path):
     (tmp_path / "model").write_bytes(pickle.dumps(model))
     source += "import pickle; print(pickle.load(open('model', 'rb')).predict([[3.0]]).item())"
     assert float(python("-c", source, cwd=tmp_path)) == model.predict([[3.0]]).item()
-
-
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the keys hash Python 3.11's bytecode")
-@pytest.mark.parametrize(
-    ("name", "key"),
-    [
-        ("njit", "4bc011be0ffca93a8a0351e8fc952925"),
-        ("vectorize", "3f56920d45a9835eda42d64e007be0ee"),
-    ],
-)
-def test_the_keys_of_the_first_release_are_found(name, key):
-    function = calling(module_of(HELPERS[name], K=3.0).helper)
-    nbmlp.elementwise(function, function)
-    assert find_scalar(key) is function

@@ -16,7 +16,8 @@ def test_the_command_times_the_chosen_cases_and_names_those_without_data(tmp_pat
     assert command.main([*places, *options.split()]) == 0
     times = json.loads((tmp_path / "results.json").read_text())["case_seconds"]
     assert {title: list(own) for title, own in times.items()} == {
-        "partial_fit, 32 rows": ["nbmlp", "scikit-learn"]
+        "partial_fit, 32 rows": ["nbmlp", "scikit-learn"],
+        "partial_fit, 32 sparse rows": ["nbmlp", "scikit-learn"],
     }
     assert "Skipping an epoch of TF-IDF (not found" in capsys.readouterr().out
 

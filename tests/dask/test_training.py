@@ -16,8 +16,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss, r2_score
 
 import nbmlp
-from nbmlp.dask import DaskMLPClassifier, DaskMLPRegressor, shards
-from nbmlp.dask import rounds
+from nbmlp.dask import DaskMLPClassifier, DaskMLPRegressor, rounds, shards
 from tests.estimators.cases import (
     CLASSIFICATION,
     KINDS,

@@ -23,7 +23,6 @@ from tests.estimators.cases import (
     problem,
     some_weights,
 )
-from tests.versions import needs
 
 pytestmark = few_epochs
 
@@ -59,7 +58,6 @@ def test_no_method_changes_how_scikit_learn_treats_the_estimators(estimator):
     assert not hasattr(estimator, "decision_function")
 
 
-@needs("scikit-learn>=1.8")  # an earlier search cannot route weights to `Pipeline.score`
 @pytest.mark.parametrize("kind", ["multiclass", "regression"])
 def test_sample_weight_is_routed_through_a_search_and_a_pipeline(kind):
     (X, y), weights = problem(kind), some_weights()

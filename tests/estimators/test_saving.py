@@ -90,6 +90,15 @@ def test_a_stored_model_of_each_format_predicts_and_trains(version):
     assert_allclose(model.partial_fit(X, y).predict_proba(X), record["after"], rtol=1e-10)
 
 
+def test_elementwise_functions_are_found_by_a_model_from_another_python():
+    record = pickle.loads(path_of(1, "elementwise").read_bytes())
+    with pytest.warns(UserWarning, match="another version of Python"):
+        model = pickle.loads(record["model"])
+    model, X, y = pickle.loads(pickle.dumps(model)), record["X"], record["y"]  # with no warning
+    assert_allclose(model.predict_proba(X), record["before"], rtol=1e-10)
+    assert_allclose(model.partial_fit(X, y).predict_proba(X), record["after"], rtol=1e-10)
+
+
 @functools.cache
 def _saved():
     return fitted(activation="maxout", dropout=0.2, max_iter=1).__getstate__()

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import callback
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tests.estimators.test_watching import X, classifier, y
 from tests.versions import is_installed, needs
 
-callback = pytest.importorskip("sklearn.callback", reason="needs scikit-learn>=1.9")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 WEIGHTS = 1.0 + 9 * y

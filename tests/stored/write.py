@@ -2,6 +2,7 @@
 
 Run it when the format version rises. It leaves the older files, which must always load.
 ``parts_1.pickle`` is a regressor with every kind of parameter, as release 0.1.0 saved it.
+``elementwise_1.pickle`` is from that release too: see `tests.stored.ramp`.
 """
 
 import datetime

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import ctypes
+import functools
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,6 @@ from nbmlp.backends.interface import check_stop
 from nbmlp.backends.pace import Pace
 from nbmlp.backends.tables import Converted, check_rows, check_table
 from nbmlp.graph.calls import Buffer, Plan
-from nbmlp.graph.lazy import Lazy
 from nbmlp.graph.nodes import BATCH
 
 # In multiply-adds. With less in a step, a thread costs more in waiting than it saves; with less in
@@ -57,7 +57,7 @@ class CPUWorkspace:
         self._records: dict[str, NDArray[np.void]] = {}
         self._pool: ThreadPoolExecutor | None = None
 
-    @Lazy
+    @functools.cached_property
     def n_threads(self) -> int:
         return thread_limit(self._n_jobs)
 
@@ -119,19 +119,14 @@ class CPUWorkspace:
             np.array_split(x, n_parts) for x in (target, np.broadcast_to(source, target.shape))
         )
         own, *others = zip(*pieces, strict=True)
-        helpers = []
-        with contextlib.suppress(
-            RuntimeError
-        ):  # threads are refused at a process limit, and at exit
+        copy, helpers = functools.partial(np.copyto, casting="unsafe"), []
+        with contextlib.suppress(RuntimeError):  # no thread starts at a process limit, or at exit
             while others:
-                helpers.append(
-                    self.pool.submit(
-                        contextvars.copy_context().run, np.copyto, *others[-1], "unsafe"
-                    )
-                )
+                run: Any = contextvars.copy_context().run
+                helpers.append(self.pool.submit(run, copy, *others[-1]))
                 others.pop()
         for piece in own, *others:
-            np.copyto(*piece, "unsafe")
+            copy(*piece)
         for helper in helpers:
             helper.result()
         return target
