@@ -1,4 +1,4 @@
-"""What the trainer needs from a back end."""
+"""What training and prediction need from a back end."""
 
 from collections.abc import Callable, Collection, Mapping
 from threading import Event

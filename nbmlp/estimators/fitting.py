@@ -90,9 +90,8 @@ class Fit:
                 monitor = Monitor(solver, judge, watchers)
                 train(solver, monitor, is_resuming="coefs_" in self.inherited)
         except DivergenceError:
-            if (
-                self.previous
-            ):  # to save a pass over the weights, `partial_fit` looks for NaN only now
+            # To save a pass over the weights, `partial_fit` looks for NaN in them only now.
+            if self.previous:
                 read_model(self.estimator, self.recipe.dtype)
             raise
         finally:

@@ -129,20 +129,8 @@ def plain_targets(y: Any) -> Any:
         y = np.asarray(y)
     kind = y.dtype.kind
     is_shaped = y.size and (y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1))  # a column warns
-    return (
-        y
-        if is_shaped
-        and (kind in "biu" or (kind == "U" and y.ndim == 1) or (kind == "f" and is_finite(y)))
-        else None
-    )
-
-
-def cast(X: Any, dtype: Any) -> Any:
-    """Give an array the type and order that kernels read. They will find any overflow."""
-    if X.dtype == dtype:
-        return np.ascontiguousarray(X)
-    with np.errstate(over="ignore"):
-        return np.ascontiguousarray(X, dtype)
+    is_sound = kind in "biu" or (kind == "U" and y.ndim == 1) or (kind == "f" and is_finite(y))
+    return y if is_shaped and is_sound else None
 
 
 def for_prediction(estimator: Any, X: Any, dtype: Any, placement: Placement) -> Any:

@@ -75,14 +75,16 @@ def encode_few(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any] | None
 
 
 def encode(y: Any, classes: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    """Make a column of positions in the sorted `classes`, or a dense indicator matrix."""
+    """Make a column of positions in `classes`, or a dense indicator matrix."""
     if y.ndim == 2 and sparse.issparse(y):
         return y.astype(dtype).toarray(order="C")
     if y.ndim == 2:
         return y.astype(dtype, order="C")
-    if y.dtype.kind in "iu" and _are_small_numbers(classes):
-        positions = np.searchsorted(classes, np.arange(int(classes[-1]) + 1)).astype(dtype)
+    order = np.argsort(classes)  # a user may have renamed them
+    ordered = classes[order]
+    if y.dtype.kind in "iu" and _are_small_numbers(ordered):
+        positions = order[np.searchsorted(ordered, np.arange(int(ordered[-1]) + 1))].astype(dtype)
         numbers = [positions.take(chunk.astype(np.intp, copy=False)) for chunk in _chunks(y)]
     else:
-        numbers = [np.searchsorted(classes, chunk) for chunk in _chunks(y)]
+        numbers = [order[np.searchsorted(ordered, chunk)] for chunk in _chunks(y)]
     return np.concatenate(numbers, dtype=dtype)[:, None]

@@ -27,6 +27,11 @@ class Session:
         self.solver = solver
         self._epochs: direct.DirectEpochs | None = None
 
+    def lend(self) -> Stochastic:
+        """Give the solver to a `Fit`, which starts it on other rows even if it then fails."""
+        self._epochs = None
+        return self.solver
+
     def take_directly(self, estimator: Any, model: Model, given: Given, classes: Any) -> bool:
         """Train on as many dense rows as last time, and tell whether that worked.
 
@@ -43,7 +48,7 @@ class Session:
             return False
         targets = recipe.targets(model.targets.as_edited(attributes), y, given[2], classes)
         y = targets.encode(y, model.dtype, recipe.loss)
-        data = Data(inputs.cast(X, model.dtype), y, as_weights(given[2], y))
+        data = Data(X, y, as_weights(given[2], y))
         data = weigh(data, recipe.class_factors(targets, data))
         self._epochs = self._epochs or direct.DirectEpochs(solver, *y.shape)
         history, network = History(attributes), model.network
@@ -67,7 +72,7 @@ def partial_fit(estimator: Any, given: Given, classes: Any = None) -> None:
         return
     else:
         recipe = session.recipe
-    solver = Fit(estimator, recipe, given, None, classes).run(earlier=session and session.solver)
+    solver = Fit(estimator, recipe, given, None, classes).run(earlier=session and session.lend())
     # A GPU's workspace cannot reopen, but parks its memory.
     if isinstance(solver, Stochastic) and recipe.options.placement.gpu is None:
         vars(estimator)[KEPT] = vars(estimator)[KEPT]._replace(session=Session(recipe, solver))

@@ -84,10 +84,8 @@ class Classes(NamedTuple):
 
     def encode(self, y: Any, dtype: Any, loss: KnownLoss = None) -> NDArray[Any]:
         """Encode a y that may lack some of the classes."""
-        if (
-            self.task != "multilabel"
-            and (few := labels.encode_few(y, self.classes, dtype)) is not None
-        ):
+        few = None if self.task == "multilabel" else labels.encode_few(y, self.classes, dtype)
+        if few is not None:
             return few
         found = labels.find_classes(y)
         self._check_task(y)

@@ -9,7 +9,7 @@ from nbmlp.graph.nodes import ONE, Graph
 from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.graph.symbols import Symbol, Width, lift, scalar
 
-SEED, STEP = "random/seed", "random/step"  # the inputs that the trainer supplies for each step
+SEED, STEP = "random/seed", "random/step"  # the inputs that a solver supplies for each step
 COUNTER_LIMIT = 2**24  # counters travel as floats, and float32 holds whole numbers up to here
 
 # An attempt of Marsaglia and Tsang's method succeeds over 95% of the time, so four leave one draw

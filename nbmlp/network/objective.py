@@ -18,7 +18,7 @@ from nbmlp.network.parameters import CONSTRAINT, GRADIENT, STATISTIC, STEPPED, p
 from nbmlp.network.parts import Function, Regularizer
 from nbmlp.network.tracer import Symbols, Tracer, sample_losses
 
-# Inputs that the trainer supplies: one over the batch's sum of sample weights; the share of the
+# Inputs that a solver supplies: one over the batch's sum of sample weights; the share of the
 # penalties that one step carries when several make up one objective; and the scheduled rate.
 PER_WEIGHT, PENALTY_SHARE = "objective/per_weight", "objective/penalty_share"
 LEARNING_RATE = "objective/learning_rate"

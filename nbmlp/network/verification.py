@@ -32,7 +32,7 @@ _ARITIES = (
     | dict.fromkeys(["product", "gather", "scatter"], 2)
 )
 _SUPPLIED = SEED, STEP, LEARNING_RATE, PER_WEIGHT
-# Buffers are found by name, so no name may be one of the trainer's, whose shape would differ.
+# Buffers are found by name, so no name may be one of a solver's, whose shape would differ.
 _VALUE_PREFIXES = "setting/", "array/", "random/stream"
 
 

@@ -136,7 +136,7 @@ class _Compiled:
 
 
 def _context(args: Sequence[Any]) -> dict[str, Any]:
-    """Stand in for what the trainer would tell a constraint."""
+    """Stand in for what a solver would tell a constraint."""
     return {"previous": args[0], "learning_rate": 0.1}
 
 

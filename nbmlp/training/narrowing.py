@@ -5,7 +5,6 @@ the same, so the result does too, and the time does not grow with the number of 
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,15 +18,15 @@ from nbmlp.network.parameters import COEF
 _FEWEST = 8  # features, which are a power of two so that calls share their workspaces
 _MOST_DENSE = 2**13  # elements, in rows that are made dense
 
+Matrices = list[tuple[int, tuple[int, int]]]  # each one's place among the weights, and its shape
 
-def narrowed(
-    network: Network, plan: Plan, X: Any, arrays: Sequence[Any]
-) -> tuple[Any, Sequence[Any]]:
-    """Give a narrower X and its weights, or else those that came. `plan` is for the sparse X."""
+
+def narrowed(X: Any, arrays: Sequence[Any], matrices: Matrices) -> tuple[Any, Sequence[Any]]:
+    """Give a narrower X and its weights, or else those that came."""
     X, n_rows = X.tocsr(), X.shape[0]
     n_entries = int(X.indptr[-1])
     n_features = max(_FEWEST, 1 << (n_entries - 1).bit_length())
-    is_few, matrices = n_rows * n_features <= _MOST_DENSE, _matrices(network, plan)
+    is_few = n_rows * n_features <= _MOST_DENSE
     if not matrices or not (is_few or n_features < X.shape[1] // 2):
         return X, arrays
     if any(getattr(arrays[place], "shape", None) != shape for place, shape in matrices):
@@ -60,9 +59,8 @@ def with_features(network: Network, n_features: int) -> Network:
     return dataclasses.replace(network, sizes=sizes, widths=(n_features, *network.widths[1:]))
 
 
-@functools.lru_cache(maxsize=64)
-def _matrices(network: Network, plan: Plan) -> list[tuple[int, tuple[int, int]]]:
-    """List the place and shape of each matrix that X multiplies, if features have no other use."""
+def matrices_of(network: Network, plan: Plan) -> Matrices:
+    """List the matrices that a sparse X multiplies, if its features have no other use."""
     axis, multiplied = _features_axis(network), set()
     for call in plan.calls:
         buffers = [*call.operands, *(call.head.args if call.head else ())]

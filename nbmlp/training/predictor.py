@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from nbmlp.network.weights import checked_weights, held_shape
 from nbmlp.registry import catalogue
 from nbmlp.training import device_input, narrowing
 from nbmlp.training.outputs import PAIR, output_plan
-from nbmlp.training.tables import as_table, check_finite
+from nbmlp.training.tables import as_table, cast, check_finite
 
 # What to compute: the names of some outputs, or a function that makes the plan for a sparse or a
 # dense X. Such a plan may read further tables.
@@ -44,6 +45,9 @@ class Predictor:
         self._n_small = int(np.clip(_SMALL_WORK // network.n_weights, *_SMALL_ROWS))
         self._is_doubtful = network.task != "regression" and network.has_link
         self._idle: dict[tuple[Any, ...], list[_Pass]] = defaultdict(list)
+        self._narrowable: dict[Request, narrowing.Matrices] = {}
+        if network.masks:  # which are as large as the weights, and must not outlive the model
+            weakref.finalize(self, _idle_for_many_rows.cache_clear)
 
     def run(
         self,
@@ -61,8 +65,10 @@ class Predictor:
         """
         X, is_sparse = tables[0], False
         if type(X) is not np.ndarray and sparse.issparse(X):
-            plan = _plan(self.network, request, True)
-            X, arrays = narrowing.narrowed(self.network, plan, X, arrays)
+            if request not in self._narrowable:
+                plan = _plan(self.network, request, is_sparse=True)
+                self._narrowable[request] = narrowing.matrices_of(self.network, plan)
+            X, arrays = narrowing.narrowed(X, arrays, self._narrowable[request])
             tables, is_sparse = (X, *tables[1:]), sparse.issparse(X)
         n_rows, n_features = X.shape
         kind = request, n_features, is_sparse, dtype, placement
@@ -95,7 +101,6 @@ def _power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-@functools.lru_cache(maxsize=64)
 def _plan(network: Network, request: Request, is_sparse: bool, tally: str = "") -> Plan:
     load_scalars(network)
     if callable(request):
@@ -128,7 +133,7 @@ class _Pass:
         # Kernels check many rows as they read them. The others are checked beforehand, as any are
         # for a user's scalar function, which might never return from NaN.
         self._checks_input = not (is_small or is_sparse or callable(request) or network.has_scalars)
-        plan = _plan(network, request, is_sparse, "input" * self._checks_input)
+        plan = _plan(network, request, is_sparse, tally="input" if self._checks_input else "")
         sizes = network.sizes | {PAIR: 2}
         read = {name: sizes[axis] for name, op, axis in plan.tables if op != "emit"}
         written = {name: sizes[axis] for name, op, axis in plan.tables if op == "emit"}
@@ -139,22 +144,27 @@ class _Pass:
         self._widths = tuple(self._written.values())
         is_small = is_small and direct.can_run(plan)
         self._workspace = placement.open(dtype, sizes)
-        block_rows = _SMALL_BLOCK if is_small else self._workspace.block_rows
-        if not is_small and placement.gpu is None and sum(network.widths) <= _NARROW:
-            block_rows *= 2 * thread_limit(placement.n_jobs)  # or threads would mostly wait
-        block_rows = min(block_rows, most_rows)
+        block_rows = min(self._block_rows(is_small), most_rows)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._workspace.close)
             self._routine = self._workspace.load(plan, block_rows)
             self._workspace.write(network.values)
             on_failure.pop_all()
-        self.is_worth_keeping = block_rows * sum(network.widths) < _MOST_KEPT
+        self.is_worth_keeping = is_small or block_rows * sum(network.widths) < _MOST_KEPT
         self._direct = None
         if is_small:
             slots = [direct.Slot(name, (direct.ROWS, read[name])) for name in self._read]
             slots += [direct.Slot(k, (direct.ROWS, n), True) for k, n in self._written.items()]
             slots += [direct.Slot(p.name, held_shape(network, p)) for p in network.listed]
             self._direct = direct.Direct(self._routine, slots, most_rows)
+
+    def _block_rows(self, is_small: bool) -> int:
+        n_units, placement = sum(self._network.widths), self._placement
+        if is_small:
+            return max(1, min(_SMALL_BLOCK, _MOST_KEPT // n_units))
+        if placement.gpu is None and n_units <= _NARROW:  # threads would mostly wait on fewer
+            return 2 * thread_limit(placement.n_jobs) * self._workspace.block_rows
+        return self._workspace.block_rows
 
     def run(self, tables: Sequence[Any], arrays: Sequence[Any], reader: str | None) -> Results:
         n_rows, dtype = tables[0].shape[0], self._dtype
@@ -164,7 +174,7 @@ class _Pass:
         if self._direct:
             if self._direct.run((*tables, *results, *arrays)):
                 return results
-            if self._direct.run((*_cast(tables, dtype), *results, *_cast(arrays, dtype))):
+            if self._direct.run((*cast(tables, dtype), *results, *cast(arrays, dtype))):
                 return results
             self._direct.detach()  # what follows will word the error, if there is one
         self.is_worth_keeping &= self._network.n_weights < _MOST_KEPT
@@ -181,9 +191,8 @@ class _Pass:
         n_rows = at_once = X.shape[0]
         if isinstance(X, np.ndarray):
             is_ready = self._placement.gpu is None and X.dtype == dtype and X.flags.c_contiguous
-            at_once = max(
-                workspace.block_rows, _AT_ONCE // min(X.shape[1], 8 if is_ready else 2**62)
-            )
+            n_counted = min(X.shape[1], 8) if is_ready else X.shape[1]  # a ready X is not copied
+            at_once = max(workspace.block_rows, _AT_ONCE // n_counted)
         for start in range(0, n_rows, at_once):
             rows = slice(start, start + at_once)
             blocks = [as_table(t if at_once >= n_rows else t[rows], dtype) for t in tables]
@@ -202,15 +211,6 @@ class _Pass:
             device_input.checked(X, self._dtype, self._placement)
         else:
             check_finite(X.data[:, None] if sparse.issparse(X) else X, self._dtype, reader)
-
-
-@np.errstate(over="ignore")
-def _cast(arrays: Sequence[Any], dtype: np.dtype[Any]) -> Sequence[Any]:
-    """Give arrays the type and the order that kernels read, if that is all that they lack."""
-    try:
-        return [x.astype(dtype, "C", "same_kind", False, False) for x in arrays]
-    except (AttributeError, TypeError):
-        return arrays
 
 
 def _check_result(result: NDArray[Any], is_class: bool) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import mmap
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -148,3 +149,12 @@ def bind_data(workspace: Workspace, data: Data) -> None:
     workspace.bind("X", X)
     workspace.bind("y", y)
     workspace.bind("sample_weight", _ones(len(y), y.dtype) if weights is None else weights[:, None])
+
+
+@np.errstate(over="ignore")
+def cast(arrays: Sequence[Any], dtype: np.dtype[Any]) -> Sequence[Any]:
+    """Give arrays the type and the order that kernels read, if that is all that they lack."""
+    try:
+        return [x.astype(dtype, "C", "same_kind", False, False) for x in arrays]
+    except (AttributeError, TypeError):
+        return arrays

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import gc
 import mmap
 import pickle
 import sys
@@ -194,6 +195,22 @@ def test_a_sparse_row_copies_no_weights(dtype):
     model.predict(row)  # compiles
     loaded = pickle.loads(pickle.dumps(model))
     assert peak_bytes(lambda: loaded.predict(row)) < model.coefs_[0].nbytes / 10
+
+
+def test_a_wide_row_keeps_its_workspace(monkeypatch):
+    X = np.eye(3, 30_000)
+    model = warmed(make(max_iter=1, batch_size=3).fit(X, [0, 1, 2]), X=X)
+    monkeypatch.setattr(CPUWorkspace, "load", None)
+    assert model.predict_proba(X[:1]).shape == (1, 3)
+
+
+def test_no_mask_outlives_its_model():
+    model = fitted(connectivity=[np.eye(6, 7, dtype=bool), None])
+    model.predict(sparse.csr_array(X[:1])), model.predict(np.resize(X, (2000, 6)))
+    network = weakref.ref(model._model.network)
+    del model
+    gc.collect()
+    assert network() is None
 
 
 def test_hidden_outputs_take_one_pass(monkeypatch):

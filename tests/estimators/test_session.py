@@ -109,6 +109,45 @@ def test_a_bad_batch_in_a_stream_is_refused_and_changes_nothing(rows, labels, ex
     train(slice(40))
 
 
+def test_a_stream_goes_on_after_a_batch_of_another_size_has_diverged():
+    model, _, train = streams("multiclass", solver="sgd")
+    for _ in range(3):
+        train(slice(40))
+    with pytest.raises(ValueError, match="non-finite"):
+        model.partial_fit(X[:50] * 1e300, Y[:50])
+    train(slice(50))
+
+
+def test_an_error_in_a_schedule_takes_back_the_shuffle():
+    rates = [0.01]
+    model, _, train = streams("multiclass", learning_rate=lambda epochs: rates[0])
+    for _ in range(3):
+        train(slice(40))
+    rates[0] = -1
+    with pytest.raises(ValueError, match="learning_rate"):
+        model.partial_fit(X[:40], Y[:40])
+    rates[0] = 0.01
+    train(slice(40))
+
+
+def test_weights_in_another_order_cost_a_shared_generator_no_further_draws():
+    models = [make(random_state=np.random.RandomState(0)) for _ in range(2)]
+    for model, form in zip(models, [np.asarray, np.asfortranarray], strict=True):
+        for _ in range(4):
+            model.random_state.rand()
+            model.partial_fit(X[:40], Y[:40], classes=np.unique(Y))
+            model.coefs_[0] = form(model.coefs_[0])
+    assert_same_weights(*models)
+
+
+@pytest.mark.parametrize("n_copies", [1, 20])
+def test_classes_may_be_renamed_out_of_order(n_copies):
+    rows, labels = np.tile(X, (n_copies, 1)), np.tile(Y, n_copies)
+    model, expected = fitted(), fitted()
+    model.classes_ = -model.classes_
+    assert_same_weights(model.partial_fit(rows, -labels), expected.partial_fit(rows, labels))
+
+
 @pytest.mark.parametrize("kind", ["binary", "regression"])
 def test_a_stream_takes_targets_that_are_python_objects(kind):
     X, y = problem(kind)

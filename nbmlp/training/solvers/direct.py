@@ -18,6 +18,7 @@ from nbmlp.network.weights import held_shape
 from nbmlp.training.options import Data, Progress
 from nbmlp.training.solvers.shuffling import shuffled
 from nbmlp.training.solvers.stochastic import Stochastic
+from nbmlp.training.tables import cast
 
 _MOST_REPLAYED = 1024  # epochs
 
@@ -46,15 +47,21 @@ class DirectEpochs:
             return None
         if self._n_epochs >= _MOST_REPLAYED:
             self._mark(progress)
+        X, *arrays = cast((X, *arrays), y.dtype)
         solver.resume(progress, weights)
-        rows, sums = solver.weigh(solver.next_rows())
-        self._direct.set_steps(rows, solver.per_step(sums, 0))
         results = list(map(np.empty, self._shapes, itertools.repeat(y.dtype)))
         column = self._ones if weights is None else weights[:, None]
-        is_done = self._direct.run((X, y, column, *arrays, *results))
-        total = solver.routine.take_tally()
-        if not (is_done and math.isfinite(total)):
-            self._take_back_shuffle(progress)
+        total = math.nan
+        try:
+            rows, sums = solver.weigh(solver.next_rows())
+            self._direct.set_steps(rows, solver.per_step(sums, 0))
+            is_done = self._direct.run((X, y, column, *arrays, *results))
+            tally = solver.routine.take_tally()
+            total = tally if is_done else total
+        finally:
+            if not math.isfinite(total):
+                self._take_back_shuffle(progress)
+        if not math.isfinite(total):
             return None
         self._n_epochs += 1
         progress = solver.progress
