@@ -59,7 +59,7 @@ def private_members(package):
     defined, used = set(), set()
     for path in package.rglob("*.py") if package.is_dir() else [package]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 defined.add(node.name)
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 defined.add(node.id)
@@ -71,13 +71,19 @@ def private_members(package):
     return ({name for name in names if re.fullmatch("_[^_].*", name)} for names in (defined, used))
 
 
+OF_LIBRARIES = {
+    *("_asdict", "_replace"),  # named tuples
+    *("_init_callback_context", "_label_binarizer", "_predictors", "_validate_params"),  # sklearn
+    *("_can_compile", "_dispatcher", "_frozen", "_jit_options", "_overload_func", "_strict"),
+    *("_bit_generator", "_meta"),  # NumPy and Dask
+}
+
+
 def test_no_package_reaches_into_anothers_private_members():
-    packages = [path for path in PACKAGE.iterdir() if path.name.removesuffix(".py") in DEPTH]
-    members = {path.name: tuple(private_members(path)) for path in packages}
-    ours = {"_model"}.union(*(defined for defined, _ in members.values()))
-    of_scikit_learn = {"_parameter_constraints", "_validate_params"}
-    for package, (defined, used) in members.items():
-        assert not (used - defined) & ours - of_scikit_learn, package
+    for path in PACKAGE.iterdir():
+        if path.name.removesuffix(".py") in DEPTH:
+            defined, used = private_members(path)
+            assert used - defined <= OF_LIBRARIES, path.name
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -12,6 +12,7 @@ from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.estimators.scaling import Scaling, allowed_scaling, is_robust, measure_for
+from nbmlp.estimators.targets import check_range
 from nbmlp.network.parts import Loss
 from nbmlp.registry import bind
 from nbmlp.tabular.base import BaseTabularMLP, Weights
@@ -186,7 +187,7 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
 
     def _choose_units(self, y: NDArray[Any], weights: Weights) -> None:
         loss, scaling = bind(Loss, self.loss), Scaling(np.zeros(1), np.ones(1))
-        self._new_member()._check_targets(y[:, None], loss)  # while the values are the user's own
+        check_range(y[:, None], loss)  # while the values are the user's own
         if (allowed := allowed_scaling(loss)) != "none":
             scaling = measure_for(loss, y[:, None], weights)
         self.target_offset_, self.target_scale_ = scaling

@@ -28,7 +28,7 @@ def test_a_moved_field_is_noticed(monkeypatch, field):
 
 def test_another_layout_takes_the_ordinary_path(monkeypatch):
     monkeypatch.setattr(objects, "ITEMS", objects.ITEMS - 8)
-    monkeypatch.setattr(direct, "kernel", None)
+    monkeypatch.setattr(direct, "Direct", None)
     X, model = np.eye(3), MLPRegressor(hidden_layer_sizes=4, random_state=0)
     for _ in range(3):
         model.partial_fit(X, X[0])

@@ -256,7 +256,7 @@ def test_bad_input_gives_one_error_and_leaves_the_model_and_the_cluster_clean(cl
 def test_divergence_and_unknown_validation_classes_are_the_usual_errors():
     with pytest.raises(ValueError, match="non-finite"):
         distributed("regression", solver="sgd", learning_rate_init=1e6).fit(cut(X), cut(X[:, 0]))
-    with pytest.raises(ValueError, match=r"validation data.*classes that y lacks"):
+    with pytest.raises(ValueError, match=r"validation data.*classes not in `self.classes_`"):
         distributed().fit(cut(X), cut(Y), X_val=cut(X), y_val=cut(Y + 1))
 
 
