@@ -126,7 +126,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         groups : array-like of shape (n_samples,), default=None
             A label for each row, such as its patient. Members hold out whole groups.
         X_val, y_val, sample_weight_val : default=None
-            Raw rows, such as later ones, on which the members stop. They then train on all of `X`.
+            Raw rows, such as later ones, on which the members stop. No row of `X` is held out.
 
         Returns
         -------

@@ -19,6 +19,7 @@ from nbmlp.tabular.supervision import is_quantity
 Indices = NDArray[np.int64]
 
 _BY_CHANCE = 0.01  # rows are no copies if independent columns would give this share of them
+_COMMON = 0.1  # of the rows: separate observations often agree on such a target
 _MOST_COPIES = 25  # of the median row; with more, a table of little detail lists recurring cases
 _DETAIL = 3  # times the information that it takes to tell the different rows apart
 _FEW_COPIES, _LARGE = 0.15, 3000  # of each class, and rows: these cost about 1% of the loss
@@ -28,6 +29,8 @@ _FEWEST_CROWDS = 8
 _STAND_INS = 8  # rows for each group, in a long table of a few
 _GAP = 1.4  # times as far as the last row of a large group, for the next row
 _TIGHT = 0.13  # of each column's standard deviation, within a large group
+_LOOSE = 0.4  # the same, if three quarters of the columns are constant in it
+_CHANCE_DIFFERENCES = 0.2  # of those between any rows' targets, at most, within large groups
 _N_PROBES = 300  # rows, which show whether a table has near copies at all
 _LEAST_SHARE = 0.2  # of the probes; about 3% stand out by chance
 _PEAK = 1.8  # times the median step, for the step that follows a row's blurred copies
@@ -38,6 +41,12 @@ _CELL = 4096  # rows that are searched together
 def as_codes(values: NDArray[Any]) -> Indices:
     """Number the different values in order. NaN is one value."""
     return np.unique(values, return_inverse=True)[1].ravel()
+
+
+def _shares(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Give, for each row, the share of the rows that have its value."""
+    codes = as_codes(values)
+    return np.bincount(codes)[codes] / len(codes)
 
 
 class Merged(NamedTuple):
@@ -86,11 +95,11 @@ def merge_copies(
     targets_differ = (is_repeated & (n_targets > 1)).sum() > is_repeated.sum() / 4
     is_detailed = -np.median(log_chance) > _DETAIL * np.log(len(counts))
     lists_cases = np.median(counts) > _MOST_COPIES and not is_detailed
-    if lists_cases or (targets_differ and not is_quantity(y)):
+    has_common_targets = not is_quantity(y) or (_shares(y) > _COMMON).mean() > 0.5
+    are_rare_rows_copied = (is_rare & is_repeated).sum() > max(10, is_rare.sum() / 3)
+    if lists_cases or (targets_differ and has_common_targets):
         is_copy[:] = False
-    elif (is_rare & is_repeated).sum() > max(
-        10, is_rare.sum() / 3
-    ):  # so common rows are copied too
+    elif are_rare_rows_copied:  # so common rows are too
         is_copy[:] = True
     stays = (is_repeated & ~is_copy)[kinds[order]]
     starts = np.flatnonzero(stays | is_first)
@@ -139,17 +148,20 @@ def _reach_of_crowds(space: "_Space", y: NDArray[Any], probes: Indices) -> float
         return 0
     distances, nearest = space.neighbours(probes, np.arange(len(y)), most)
     gaps = np.diff(np.log(distances[:, _CROWD - 1 :] + 1e-3), axis=1)
-    reaches, different = [], set()
+    reaches, different, within, between = [], set(), 0.0, 0.0
     for i in np.flatnonzero(gaps.max(axis=1) > np.log(_GAP)):
-        size = _CROWD + gaps[i].argmax()
+        size, target = _CROWD + gaps[i].argmax(), y[probes[i]]
         crowd = np.append(probes[i], nearest[i, :size])
-        is_tight = space.points[crowd].std(axis=0).max() < _TIGHT
-        shares_target = (y[crowd] == y[probes[i]]).mean() > 0.9
-        if is_tight and shares_target and space.expected_around(crowd) < size / 3:
-            reaches.append(distances[i, size - 1] + 1e-3)
-            different.add(crowd.min())
+        if space.is_tight(crowd) and space.expected_around(crowd) < size / 3:
+            differing = (y[crowd] != target).mean()
+            within += differing
+            between += (y[probes] != target).mean()
+            if differing < 0.1:
+                reaches.append(distances[i, size - 1] + 1e-3)
+                different.add(crowd.min())
     are_many = len(reaches) >= _LEAST_SHARE * len(probes) and len(different) >= _FEWEST_CROWDS
-    return float(np.median(reaches)) if are_many else 0
+    share_targets = within < _CHANCE_DIFFERENCES * between  # most rows agree on a rare outcome
+    return float(np.median(reaches)) if are_many and share_targets else 0
 
 
 def _pairs_within(reach: float, space: "_Space", y: NDArray[Any], seed: int) -> NDArray[Any]:
@@ -274,6 +286,12 @@ class _Space:
         distances, found = search.fit(self.points[among]).kneighbors(self.points[rows])
         found = among[found]
         return distances[:, 1:], np.where(found == rows[:, None], found[:, :1], found)[:, 1:]
+
+    def is_tight(self, rows: Indices) -> bool:
+        """Tell whether some rows differ only a little in every column."""
+        spreads = self.points[rows].std(axis=0)
+        are_most_constant = (spreads < 1e-4).mean() >= 0.75
+        return bool(spreads.max() < (_LOOSE if are_most_constant else _TIGHT))
 
     def expected_around(self, rows: Indices) -> float:
         """Count the rows that independent columns would put in the smallest box around some."""

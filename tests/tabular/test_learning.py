@@ -118,6 +118,28 @@ def test_clusters_that_new_rows_will_fall_in_are_not_grouped():
         assert len(set(repeats.group_near_copies(list(table.T), y, seed=0))) == 3000
 
 
+@pytest.mark.parametrize("scale", [1, 80.0])
+def test_rows_that_share_a_shop_and_lack_a_rare_outcome_are_not_grouped(scale):
+    rng = np.random.default_rng(0)
+    shops, ages = rng.normal(size=(20, 4))[rng.integers(20, size=4000)], rng.normal(45, 10, 4000)
+    ages[5] = 99_999  # beside which all the others look alike
+    y = scale * (rng.random(4000) < 0.03)
+    assert len(set(repeats.group_near_copies([*shops.T, ages], y, seed=0))) == 4000
+
+
+def test_counts_of_recurring_cases_are_not_merged():
+    rng = np.random.default_rng(0)
+    shops = rng.normal(size=(30, 6))[rng.integers(30, size=5000)]
+    assert n_kept(list(shops.T), rng.poisson(0.3, 5000).astype(float)) == 5000
+
+
+def test_large_groups_are_found_if_one_column_varies_more():
+    rng, people = np.random.default_rng(0), np.repeat(np.arange(100), 40)
+    X, y = rng.normal(size=(100, 12))[people], rng.integers(2, size=100)[people]
+    X[:, 0] += rng.uniform(-0.4, 0.4, len(X))
+    assert len(set(repeats.group_near_copies(list(X.T), y, seed=0))) == 100
+
+
 def test_separate_observations_are_not_grouped():
     (X, y), rng = noisy(1000), np.random.default_rng(1)
     replicates = np.repeat(X[:250], 4, axis=0) + rng.normal(size=X.shape) / 100
