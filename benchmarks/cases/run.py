@@ -18,7 +18,7 @@ from nbmlp.benchmark.worker import ContestantError, Worker
 
 _WORK = "benchmarks.cases.work:seconds"
 _PACKAGES = {name: peer.packages for name, peer in PEERS.items()}
-_PACKAGES["onnxruntime"] = "onnx", "onnxruntime", "skl2onnx"
+_PACKAGES["onnxruntime"] = "onnx", "onnxruntime"
 _AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",

@@ -69,15 +69,26 @@ def predict_proba(library: str, n_rows: int) -> Work:
 
 
 def _in_onnxruntime(model: Any, rows: Any) -> Any:
-    """Serve scikit-learn's model, with only the operations that its probabilities need."""
-    import onnx
+    """Serve scikit-learn's model, in the operations that ONNX Runtime fuses best."""
     import onnxruntime
-    import skl2onnx
+    from onnx import helper, numpy_helper
 
     from nbmlp.backends.cpu.threads import usable_cores
 
-    whole = skl2onnx.to_onnx(model, rows[:1], options={"zipmap": False})
-    graph = onnx.utils.Extractor(whole).extract_model(["X"], ["probabilities"])
+    nodes, weights, last = [], [], "X"
+    for i, layer in enumerate(zip(model.coefs_, model.intercepts_, strict=True)):
+        weights += map(numpy_helper.from_array, layer, [f"W{i}", f"b{i}"])
+        op = "Relu" if i < len(model.coefs_) - 1 else "Softmax"
+        nodes.append(helper.make_node("Gemm", [last, f"W{i}", f"b{i}"], [f"z{i}"]))
+        last = f"h{i}" if op == "Relu" else "probabilities"
+        nodes.append(helper.make_node(op, [f"z{i}"], [last]))
+    kind = helper.np_dtype_to_tensor_dtype(rows.dtype)
+    X = helper.make_tensor_value_info("X", kind, [None, rows.shape[1]])
+    result = helper.make_tensor_value_info(last, kind, [None, len(model.classes_)])
+    graph = helper.make_model_gen_version(
+        helper.make_graph(nodes, "mlp", [X], [result], weights),
+        opset_imports=[helper.make_opsetid("", 17)],
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)

@@ -57,7 +57,6 @@ def test_a_ratio_is_the_peers_time_over_ours():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_onnx_runtime_does_the_same_work():
-    pytest.importorskip("skl2onnx", exc_type=ImportError)
     X = np.random.default_rng(0).normal(size=(30, 4)).astype("f")
     model = work._classifier("scikit-learn", max_iter=2).fit(X, np.arange(30) % 3)
     np.testing.assert_allclose(work._in_onnxruntime(model, X)()[0], model.predict_proba(X), 1e-4)
