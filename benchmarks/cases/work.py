@@ -75,7 +75,8 @@ def _in_onnxruntime(model: Any, rows: Any) -> Any:
 
     from nbmlp.backends.cpu.threads import usable_cores
 
-    nodes, weights, last = [], [], "X"
+    nodes, last = [], "X"
+    weights: list[Any] = []
     for i, layer in enumerate(zip(model.coefs_, model.intercepts_, strict=True)):
         weights += map(numpy_helper.from_array, layer, [f"W{i}", f"b{i}"])
         op = "Relu" if i < len(model.coefs_) - 1 else "Softmax"

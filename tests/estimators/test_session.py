@@ -66,7 +66,7 @@ def streams(kind, **params):
 )
 def test_a_stream_of_batches_trains_as_separate_calls_do(kind, params, taken, monkeypatch):
     model, _, train = streams(kind, **params)
-    monkeypatch.setattr("nbmlp.training.solvers.stochastic._FEWEST_CORRECTED", 3)
+    monkeypatch.setattr("nbmlp.training.solvers.direct._FORESEEN", 3)
     kept = []
     for start in range(9):
         train(slice(start, start + 40))

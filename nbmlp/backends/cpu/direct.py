@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,7 @@ class Direct:
         assert isinstance(routine, CPURoutine)
         self._routine, self._own_calls = routine, routine.calls.copy()
         self._rows = np.arange(most_rows, dtype=np.int64)
+        routine.set_scalars(most_rows, {})
         self._job, job = routine.new_job(self._rows, first=0, n_steps=0, n_threads=1)
         self._slots = np.array([self._describe(slot) for slot in slots], records.SLOT)
         fields = records.pack(
@@ -64,10 +65,10 @@ class Direct:
         kernel = _KERNEL(kernel_address("direct", routine.workspace.dtype))
         self.run = functools.partial(kernel, self._port.ctypes.data)
 
-    def set_steps(self, rows: NDArray[np.int64], per_step: Mapping[str, Any]) -> None:
-        """Give the next call's order of all the rows, and each step's inputs."""
+    def set_steps(self, rows: NDArray[np.int64], per_step: NDArray[Any]) -> None:
+        """Give the next call's order of `most_rows`, and a row for each of the steps' inputs."""
         self._rows[:] = rows
-        self._routine.set_scalars(len(rows), per_step)
+        self._routine.scalars[1:, : per_step.shape[1]] = per_step
 
     def detach(self) -> None:
         """Point the routine at its own buffers again, so that it can be run in the usual way."""

@@ -21,6 +21,7 @@ from nbmlp.training.solvers.stochastic import Stochastic
 from nbmlp.training.tables import cast
 
 _MOST_REPLAYED = 1024  # epochs
+_FORESEEN = 256  # steps
 
 
 class DirectEpochs:
@@ -36,6 +37,7 @@ class DirectEpochs:
         self._direct = Direct(solver.routine, slots, n_rows)
         self._shapes, self._n_weights = [slot.shape for slot in results], len(weights)
         self._ones = np.ones((n_rows, 1), solver.dtype)
+        self._foreseen, self._first_foreseen = np.empty((0, 0)), 0
         self._mark(solver.progress)
 
     def advance(
@@ -47,15 +49,14 @@ class DirectEpochs:
             return None
         if self._n_epochs >= _MOST_REPLAYED:
             self._mark(progress)
-        X, *arrays = cast((X, *arrays), y.dtype)
         solver.resume(progress, weights)
         results = list(map(np.empty, self._shapes, itertools.repeat(y.dtype)))
         column = self._ones if weights is None else weights[:, None]
         total = math.nan
         try:
             rows, sums = solver.weigh(solver.next_rows())
-            self._direct.set_steps(rows, solver.per_step(sums, 0))
-            is_done = self._direct.run((X, y, column, *arrays, *results))
+            self._direct.set_steps(rows, self._scalars(sums, is_weighted=weights is not None))
+            is_done = self._run((X, y, column, *arrays, *results))
             tally = solver.routine.take_tally()
             total = tally if is_done else total
         finally:
@@ -71,6 +72,27 @@ class DirectEpochs:
         progress["n_samples_seen"] += self._n_rows
         progress["n_epochs"] += 1
         return total / self._n_rows, results[: self._n_weights]
+
+    def _scalars(self, sums: NDArray[Any], is_weighted: bool) -> NDArray[Any]:
+        """Give the inputs of an epoch's steps. If they can be foreseen, find many at once."""
+        solver, n_steps = self._solver, len(sums)
+        if is_weighted or solver.options.learning_rate != "constant":
+            return np.array([*solver.per_step(sums, 0).values()])
+        start = solver.progress["n_steps"] - self._first_foreseen
+        if not 0 <= start <= self._foreseen.shape[1] - n_steps:
+            many = np.tile(sums, -(-_FORESEEN // n_steps))
+            self._foreseen = np.array([*solver.per_step(many, 0).values()])
+            self._first_foreseen, start = solver.progress["n_steps"], 0
+        return self._foreseen[:, start : start + n_steps]
+
+    def _run(self, arrays: tuple[Any, ...]) -> bool:
+        """Call the kernel. If it refuses the arrays before any step, try them in its own type."""
+        routine = self._solver.routine
+        n_steps = routine.n_steps_run
+        if self._direct.run(arrays):
+            return True
+        is_refused = routine.n_steps_run == n_steps
+        return is_refused and self._direct.run(tuple(cast(arrays, self._solver.dtype)))
 
     def _mark(self, progress: Progress) -> None:
         """Note where the generator is. That takes too long to do before every epoch."""

@@ -1,5 +1,6 @@
 """Adam and SGD: a step for each batch."""
 
+import functools
 import math
 from typing import Any
 
@@ -29,7 +30,6 @@ from nbmlp.training.warning import warn
 # rates, and the time spent on a run that has diverged.
 _STRETCH = 4096
 _WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
-_FEWEST_CORRECTED = 256  # steps at once
 _SMALL_WORK, _SMALL_ROWS = 2**23, 1024  # multiply-adds in a forward pass, and rows
 _HUGE_LOSS = 1e12  # in float32, the square of a gradient overflows from 1.8e19
 _PER_STEP = RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE, BATCH_SHARE
@@ -39,6 +39,11 @@ Array = NDArray[np.float64]
 
 def _batch_size(problem: Problem) -> int:
     return min(problem.options.rows_per_batch, problem.n_rows)
+
+
+@functools.lru_cache(maxsize=16)
+def _batch_sizes(n_rows: int, batch_size: int) -> Array:
+    return np.minimum(np.arange(n_rows, 0, -batch_size, dtype=float), batch_size)
 
 
 def _is_small(problem: Problem) -> bool:
@@ -68,7 +73,6 @@ class Stochastic(Solver):
         network, options = problem.network, problem.options
         self.options, self.network, self.dtype = options, network, workspace.dtype
         self._workspace = workspace
-        self._corrected_from, self._corrections = 0, np.empty(0)
         self._optimizer = OPTIMIZERS[options.solver]
         self._batch_size, self._is_sparse = _batch_size(problem), is_sparse(problem.data.X)
         self._has_statistics = bool(network.formulas.statistics)
@@ -209,9 +213,7 @@ class Stochastic(Solver):
     def weigh(self, rows: Rows) -> tuple[Rows, Array]:
         """Find each batch's sum of weights, and drop the batches that have nothing to teach."""
         weights, n_rows, batch_size = self._sample_weight, len(rows), self._batch_size
-        sizes = np.empty(-(-n_rows // batch_size))
-        sizes.fill(batch_size)
-        sizes[-1] = (n_rows - 1) % batch_size + 1
+        sizes = _batch_sizes(n_rows, batch_size)
         if weights is None and not self._has_statistics:
             return rows, sizes
         starts = np.arange(0, n_rows, batch_size)
@@ -234,21 +236,13 @@ class Stochastic(Solver):
             lambda: np.array(starts) / self.n_rows,
         )
 
-    def _corrections_of(self, first: int, n_steps: int) -> Array:
-        """Find the optimiser's factors for some steps, in a table that serves many epochs."""
-        offset = first - self._corrected_from
-        if not 0 <= offset <= len(self._corrections) - n_steps:
-            steps = np.arange(first + 1, first + 1 + max(n_steps, _FEWEST_CORRECTED), dtype=float)
-            self._corrections = self._optimizer.corrections(self.options, steps)
-            self._corrected_from, offset = first, 0
-        return self._corrections[offset : offset + n_steps]
-
     def per_step(self, weight_sums: Array, start: int) -> dict[str, Any]:
         """Supply the inputs of the steps that begin at row `start` of the epoch."""
         options, progress, n_steps = self.options, self.progress, len(weight_sums)
         first, batch_size = progress["n_steps"], self._batch_size
         rates = self.rates(range(start, start + n_steps * batch_size, batch_size))
-        corrected = rates * self._corrections_of(first, n_steps)
+        numbers = np.arange(first + 1, first + 1 + n_steps, dtype=float)
+        corrected = rates * self._optimizer.corrections(options, numbers)
         values = {LEARNING_RATE: rates, RATE: corrected, PER_WEIGHT: 1 / weight_sums}
         if STEP in self._supplied:
             laps, values[STEP] = np.divmod(np.arange(first, first + n_steps), COUNTER_LIMIT)
