@@ -157,10 +157,8 @@ def plain(estimator: Any, X: Any) -> Any:
     names, n_features = attributes.get("feature_names_in_"), attributes.get("n_features_in_", 0)
     if names is None and type(X) in _CSR:
         tables.check_structure(X, "X")
-        is_small = (
-            0 < X.data.size <= _SMALL and X.dtype.kind in "biuf" and X.shape[1:] == (n_features,)
-        )
-        return X if is_small and is_finite(X.data) else None
+        is_usual = X.dtype.kind in "biuf" and X.shape[1:] == (n_features,)
+        return X if is_usual and 0 < X.data.size <= _SMALL else None
     if names is not None or type(X) is not np.ndarray:
         is_frame = is_pandas_dataframe(X) or is_polars_dataframe(X)
         is_known = type(X) is list if names is None else is_frame and list(X.columns) == list(names)

@@ -35,7 +35,7 @@ def narrowed(X: Any, arrays: Sequence[Any], matrices: Matrices) -> tuple[Any, Se
     features, values, arrays = np.zeros(n_features, np.intp), X.data[:n_entries], list(arrays)
     features[:n_entries] = X.indices[:n_entries]
     for place, _ in matrices:
-        arrays[place] = arrays[place][features]
+        arrays[place] = arrays[place].take(features, axis=0)
     if not is_few:
         entries = values, np.arange(n_entries, dtype=X.indptr.dtype), X.indptr
         return sparse.csr_array(entries, shape=(n_rows, n_features)), arrays

@@ -17,6 +17,7 @@ from nbmlp.sklearn_private import check_sample_weight
 from nbmlp.training.options import Data
 
 _AT_ONCE = 2**18  # elements of a memory map
+_INT32 = np.dtype(np.int32)
 
 
 def check_structure(matrix: Any, name: str) -> None:
@@ -36,12 +37,13 @@ def _is_sound_csr(matrix: Any) -> bool:
     """Pass the usual matrix, in a tenth of the time that SciPy's check of a single row takes."""
     if matrix.format != "csr" or matrix.ndim != 2:
         return False
-    data, indices, indptr = arrays = matrix.data, matrix.indices, matrix.indptr
+    data, indices, indptr = matrix.data, matrix.indices, matrix.indptr
     return bool(
-        all(type(array) is np.ndarray and array.ndim == 1 for array in arrays)
-        and indices.dtype == indptr.dtype == np.int32
+        type(data) is type(indices) is type(indptr) is np.ndarray
+        and data.ndim == indices.ndim == indptr.ndim == 1
+        and indices.dtype is indptr.dtype is _INT32
         and len(indptr) == matrix.shape[0] + 1
-        and (indptr[0], indptr[-1], len(data)) == (0, len(indices), len(indices))
+        and (indptr.item(0), indptr.item(-1), len(data)) == (0, len(indices), len(indices))
         and (len(indptr) <= 2 or not np.count_nonzero(indptr[1:] < indptr[:-1]))
         and not np.count_nonzero(indices.view(np.uint32) >= min(matrix.shape[1], 2**31))
     )
