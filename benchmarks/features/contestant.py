@@ -11,7 +11,6 @@ from nbmlp.benchmark.contestants import fit_nbmlp
 from nbmlp.benchmark.job import ALPHA, Job, Shape
 from nbmlp.inspection.fitted import Fitted
 from nbmlp.inspection.objectives import _compiled
-from nbmlp.training.compiled_objective import CompiledObjective
 
 
 def fit(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
@@ -22,7 +21,7 @@ def fit(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
     if job.parts[DERIVATIVE] == "gradient":
         # objective_and_gradient would set up on every call, and so flatter the Hessian.
         fitted = Fitted(model)
-        with _compiled(fitted, fitted.data(X, y, None), None, CompiledObjective.load) as compiled:
+        with _compiled(fitted, fitted.data(X, y, None), None, with_gradient=True) as compiled:
             return [compiled.value_and_gradient()[0] for _ in epochs]
     direction = inspection.get_weights(model)
     with inspection.Hessian(model, X, y) as hessian:

@@ -1,7 +1,7 @@
 """Tracing an estimator's network, once in a process if it is made of built-in parts alone."""
 
 import functools
-from collections.abc import Mapping
+import json
 from typing import Any
 
 from nbmlp import registry
@@ -20,7 +20,7 @@ def trace(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design, 
     named = [source["activation"], source["loss"], *(source["regularizers"] or ())]
     foreign = {entry.name for entry in registry.catalogue().entries if entry.package != "nbmlp"}
     if _is_plain(source) and all(isinstance(name, str) and name not in foreign for name in named):
-        return _remembered(_Key(source), task, widths)
+        return _remembered(json.dumps(source), task, widths)
     return _traced(source, task, widths)
 
 
@@ -30,20 +30,10 @@ def _is_plain(value: Any) -> bool:
     return type(value) in _PLAIN
 
 
-class _Key(str):
-    """A plain source, known by its text, in which 1, 1.0 and True differ."""
-
-    source: Mapping[str, Any]
-
-    def __new__(cls, source: Source) -> "_Key":
-        key = super().__new__(cls, repr(source))
-        key.source = source
-        return key
-
-
 @functools.lru_cache(maxsize=64)
-def _remembered(key: _Key, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:
-    return _traced(dict(key.source), task, widths)
+def _remembered(text: str, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:
+    """Trace a plain source that is given as JSON, in which 1, 1.0 and True differ."""
+    return _traced(json.loads(text), task, widths)
 
 
 def _traced(source: Source, task: Task, widths: tuple[int, ...]) -> tuple[Design, Network]:

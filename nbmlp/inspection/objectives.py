@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -13,21 +13,15 @@ from nbmlp.inspection.fitted import Fitted
 from nbmlp.training.compiled_objective import CompiledObjective
 from nbmlp.training.flat import Vector
 from nbmlp.training.options import Data
-from nbmlp.training.tables import bind_data
 
 
 @contextlib.contextmanager
 def _compiled(
-    fitted: Fitted, data: Data, weights: Any, load: Callable[[CompiledObjective], None]
+    fitted: Fitted, data: Data, vector: Any, **wanted: Any
 ) -> Iterator[CompiledObjective]:
-    values = fitted.network.values | fitted.weights(data.X.dtype, weights)
+    weights, rows = fitted.weights(data.X.dtype, vector), np.arange(len(data.y))
     with contextlib.closing(fitted.open(data.X.dtype)) as workspace:
-        compiled = CompiledObjective(workspace, fitted.network, data, np.arange(len(data.y)))
-        load(compiled)
-        bind_data(workspace, data)
-        workspace.write(values)
-        compiled.write_scales()
-        yield compiled
+        yield CompiledObjective(workspace, fitted.network, weights, data, rows, **wanted)
 
 
 def objective(
@@ -55,7 +49,7 @@ def objective(
     """
     fitted = Fitted(model)
     data = fitted.data(X, y, sample_weight)
-    with _compiled(fitted, data, weights, lambda c: c.load(with_gradient=False)) as compiled:
+    with _compiled(fitted, data, weights, with_gradient=False) as compiled:
         return compiled.value()
 
 
@@ -78,7 +72,7 @@ def objective_and_gradient(
     """
     fitted = Fitted(model)
     data = fitted.data(X, y, sample_weight)
-    with _compiled(fitted, data, weights, CompiledObjective.load) as compiled:
+    with _compiled(fitted, data, weights, with_gradient=True) as compiled:
         return compiled.value_and_gradient()
 
 
@@ -115,7 +109,7 @@ class Hessian(LinearOperator):
         self._free, self._lock = weakref.finalize(self, stack.close), threading.Lock()
         self._working_dtype = data.X.dtype
         self._compiled: CompiledObjective | None = stack.enter_context(
-            _compiled(fitted, data, weights, lambda c: c.load_curvature(bool(gauss_newton)))
+            _compiled(fitted, data, weights, gauss_newton=bool(gauss_newton))
         )
 
     def _matvec(self, x: Any) -> Vector:

@@ -7,57 +7,56 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp.backends.interface import Routine, Workspace
-from nbmlp.graph.calls import Plan
 from nbmlp.network.description import Network
 from nbmlp.network.objective import PENALTY_SHARE, PER_WEIGHT
+from nbmlp.network.parameters import Weights
 from nbmlp.training.flat import FlatLayout, Vector
 from nbmlp.training.objective_plans import DIRECTION, curvature_plan, objective_plan
 from nbmlp.training.options import Data
 from nbmlp.training.plans import TOTAL
 from nbmlp.training.selection import is_sparse
+from nbmlp.training.tables import bind_data
 
 
 class CompiledObjective:
     """Evaluates the objective of some `rows` as one batch, at the weights in a workspace.
 
-    The caller first loads what it will evaluate. It then binds the tables, writes the network's
-    values and parameters, and calls `write_scales`.
+    Parameters
+    ----------
+    weights : dict
+        The weights to start from.
+    with_gradient : bool or None
+        Prepares `value_and_gradient` if true, `value` if false, and neither if None.
+    gauss_newton : bool or None
+        Prepares `curvature_product`, with that approximation or without, unless it is None.
     """
-
-    _objective: Routine
-    _curvature: Routine
 
     def __init__(
         self,
         workspace: Workspace,
         network: Network,
+        weights: Weights,
         data: Data,
         rows: NDArray[np.int64],
+        *,
+        with_gradient: bool | None = None,
+        gauss_newton: bool | None = None,
         stop: Event | None = None,
     ) -> None:
-        self._stop = stop
-        self.layout, self._workspace, self._rows = FlatLayout(network), workspace, rows
-        self._block_rows = min(len(rows), workspace.block_rows)
-        self._sample_weight = data.sample_weight
-        self._key = network.formulas, is_sparse(data.X)
-
-    def load(self, with_gradient: bool = True) -> None:
-        """Prepare `value`, or else `value_and_gradient`."""
-        self._objective = self._load(objective_plan(*self._key, with_gradient))
-
-    def load_curvature(self, gauss_newton: bool) -> None:
-        """Prepare `curvature_product`."""
-        self._curvature = self._load(curvature_plan(*self._key, gauss_newton))
-
-    def _load(self, plan: Plan) -> Routine:
-        return self._workspace.load(plan, self._block_rows)
-
-    def write_scales(self) -> None:
-        """Make the blocks add up to one batch."""
-        rows, weights = self._rows, self._sample_weight
-        weight_sum = len(rows) if weights is None else weights[rows].sum(dtype=float)
-        n_blocks = math.ceil(len(rows) / self._block_rows)
-        self._workspace.write({PER_WEIGHT: 1 / weight_sum, PENALTY_SHARE: 1 / n_blocks})
+        self.layout, self._workspace = FlatLayout(network), workspace
+        self._rows, self._stop = rows, stop
+        block_rows = min(len(rows), workspace.block_rows)
+        kind = network.formulas, is_sparse(data.X)
+        if with_gradient is not None:
+            self._objective = workspace.load(objective_plan(*kind, with_gradient), block_rows)
+        if gauss_newton is not None:
+            self._curvature = workspace.load(curvature_plan(*kind, gauss_newton), block_rows)
+        bind_data(workspace, data)
+        given = data.sample_weight
+        weight_sum = len(rows) if given is None else given[rows].sum(dtype=float)
+        n_blocks = math.ceil(len(rows) / block_rows)  # which add up to one batch
+        scales = {PER_WEIGHT: 1 / weight_sum, PENALTY_SHARE: 1 / n_blocks}
+        workspace.write(network.values | weights | scales)
 
     def move_to(self, position: Vector) -> None:
         self._workspace.write(self.layout.unpack(position))

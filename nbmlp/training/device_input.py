@@ -41,30 +41,33 @@ def stand_in(X: DeviceArray) -> Any:
 
 
 @functools.cache
-def _counting_plan() -> Plan:
+def _plan(copies: bool) -> Plan:
+    """Plan copying X to the table ``copy``, or else counting its elements that are not finite."""
     graph = Graph()
     x = Symbol(graph, graph.node("batch", (), (BATCH, "features"), "X"))
+    if copies:
+        return plan(graph, {}, outputs={"copy": x.node})
     is_bad: Any = np.logical_not(np.isfinite(x))
     return plan(graph, {}, tallies=[is_bad.node])
 
 
+def _run(X: DeviceArray, rows: Rows, placement: Placement, copy: Any = None) -> float:
+    sizes = Graph().sizes | {"features": X.shape[1]}
+    with crew.alone(), contextlib.closing(placement.open(X.dtype, sizes)) as workspace:
+        routine = workspace.load(_plan(copy is not None), min(len(rows), workspace.block_rows))
+        workspace.bind("X", X)
+        if copy is not None:
+            workspace.bind("copy", copy)
+        routine.run(rows)
+        return routine.take_tally()
+
+
 def checked(X: DeviceArray, dtype: Any, placement: Placement) -> DeviceArray:
     """Make sure, where it lies, that every element of `X` is finite as `dtype`."""
-    X, (n_rows, n_features) = X.read_as(dtype), X.shape
-    sizes = Graph().sizes | {"features": n_features}
-    with crew.alone(), contextlib.closing(placement.open(dtype, sizes)) as workspace:
-        routine = workspace.load(_counting_plan(), min(n_rows, workspace.block_rows))
-        workspace.bind("X", X)
-        routine.run(np.arange(n_rows))
-        if routine.take_tally():
-            raise ValueError(f"Input X contains NaN, infinity or a value too large for {X.dtype}.")
+    X = X.read_as(dtype)
+    if _run(X, np.arange(X.shape[0]), placement):
+        raise ValueError(f"Input X contains NaN, infinity or a value too large for {X.dtype}.")
     return dataclasses.replace(X, is_ready=True)
-
-
-@functools.cache
-def _copying_plan() -> Plan:
-    graph = Graph()
-    return plan(graph, {}, outputs={"rows": graph.node("batch", (), (BATCH, "features"), "X")})
 
 
 def rows_on_host(X: Any, rows: Rows, placement: Placement) -> Any:
@@ -73,10 +76,5 @@ def rows_on_host(X: Any, rows: Rows, placement: Placement) -> Any:
     if not isinstance(table, DeviceArray):
         return table[rows]
     result = np.empty((len(rows), table.shape[1]), table.dtype)
-    sizes = Graph().sizes | {"features": table.shape[1]}
-    with crew.alone(), contextlib.closing(placement.open(table.dtype, sizes)) as workspace:
-        routine = workspace.load(_copying_plan(), min(len(rows), workspace.block_rows))
-        workspace.bind("X", table)
-        workspace.bind("rows", result)
-        routine.run(rows)
+    _run(table, rows, placement, copy=result)
     return result

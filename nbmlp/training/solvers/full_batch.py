@@ -11,7 +11,6 @@ from nbmlp.training.compiled_objective import CompiledObjective
 from nbmlp.training.flat import Vector
 from nbmlp.training.options import Progress, Snapshot
 from nbmlp.training.solvers.base import Listener, Problem, Solver
-from nbmlp.training.tables import bind_data
 
 _NEGLIGIBLE = 1e7 * float(np.finfo(float).eps)  # SciPy's default, and so scikit-learn's
 
@@ -37,13 +36,16 @@ class FullBatch(Solver):
         self.least_fall = _NEGLIGIBLE if self.options.tol else 0.0
         self.n_iterations = self.n_evaluations = 0
         rows = np.arange(problem.n_rows) if rows is None else np.sort(rows)
-        self.objective = CompiledObjective(workspace, network, data, rows, self.options.stop)
-        self.objective.load()
-        if self.needs_curvature:
-            self.objective.load_curvature(gauss_newton=True)
-        bind_data(workspace, data)
-        workspace.write(network.values | weights)
-        self.objective.write_scales()
+        self.objective = CompiledObjective(
+            workspace,
+            network,
+            weights,
+            data,
+            rows,
+            with_gradient=True,
+            gauss_newton=self.needs_curvature or None,
+            stop=self.options.stop,
+        )
         self.position = self.objective.layout.pack(weights).astype(self._dtype).astype(float)
 
     @abc.abstractmethod
