@@ -13,7 +13,7 @@ from nbmlp.graph.scalars import elementwise
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.hookspecs import hookimpl
 from nbmlp.network.objective import Objective
-from nbmlp.network.parts import Activation, Loss, Regularizer
+from nbmlp.network.parts import Activation, Loss, Optimizer, Regularizer
 from nbmlp.network.settings import Learnable
 from nbmlp.registry import PluginWarning
 from nbmlp.tabular.estimators import TabularMLPClassifier, TabularMLPRegressor
@@ -29,6 +29,7 @@ __all__ = [
     "MLPClassifier",
     "MLPRegressor",
     "Objective",
+    "Optimizer",
     "PluginWarning",
     "Random",
     "Regularizer",

@@ -10,15 +10,16 @@ import pluggy
 
 from nbmlp import hookspecs
 from nbmlp.network.bound import Bound
-from nbmlp.network.parts import Activation, Loss, Part, Regularizer
+from nbmlp.network.parts import Activation, Loss, Optimizer, Part, Regularizer
 from nbmlp.network.settings import suggest
 
 HOOKS: dict[type[Part], str] = {
     Activation: "nbmlp_activations",
     Loss: "nbmlp_losses",
     Regularizer: "nbmlp_regularizers",
+    Optimizer: "nbmlp_optimizers",
 }
-_BUILT_IN = "nbmlp.builtins.activations", "nbmlp.builtins.losses", "nbmlp.builtins.regularizers"
+_BUILT_IN = [f"nbmlp.builtins.{hook.removeprefix('nbmlp_')}" for hook in HOOKS.values()]
 
 
 class PluginWarning(UserWarning):

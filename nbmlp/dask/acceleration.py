@@ -52,8 +52,8 @@ class Acceleration(NamedTuple):
     beta_1: float
 
     @classmethod
-    def of(cls, shards: Sequence[Shard], options: Options) -> "Acceleration":
-        """Choose the factors for these training shards."""
+    def of(cls, shards: Sequence[Shard], options: Options, beta_1: float) -> "Acceleration":
+        """Choose the factors for these training shards, given the estimator's `beta_1`."""
         rows: Counter[int] = Counter()
         for shard in shards:
             rows[shard.replica] += shard.n_rows if shard.weight else 0
@@ -64,7 +64,6 @@ class Acceleration(NamedTuple):
         n_steps = n_passes * replica_steps
         shortfall = local_steps / n_steps
         boost = min(math.sqrt(shortfall), _MOST_BOOST) if options.solver == "adam" else 1.0
-        beta_1 = options.beta_1
         if shortfall > 1 and n_steps < LEAST_STEPS:
             beta_1 **= LEAST_STEPS / n_steps  # so that it forgets as much in a round
         return cls(n_passes, boost, shortfall / boost, beta_1)

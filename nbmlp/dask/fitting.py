@@ -1,6 +1,7 @@
 """From an estimator and Dask collections to a solver: survey, shuffle, and starting weights."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from nbmlp.estimators.fitting import Fit
 from nbmlp.estimators.inputs import blaming_validation_data
 from nbmlp.estimators.mismatch import check_same_scale
 from nbmlp.estimators.model import KEPT
+from nbmlp.estimators.optimizing import can_be_traced, is_full_batch, rule_for
 from nbmlp.estimators.preparation import draw_weights
 from nbmlp.estimators.scoring import own_scoring
 from nbmlp.estimators.targets import Classes
@@ -29,8 +31,7 @@ from nbmlp.network.initialization import without_absent
 from nbmlp.network.parameters import Weights
 from nbmlp.network.weights import with_assigned
 from nbmlp.sklearn_private import InvalidParameterError
-from nbmlp.training.optimizers import OPTIMIZERS
-from nbmlp.training.options import Data, new_progress
+from nbmlp.training.options import Data, Options, new_progress
 from nbmlp.training.solvers.base import Solver
 from nbmlp.training.validation import Judge
 
@@ -42,7 +43,7 @@ def _own_score(estimator: Any) -> str:
 def _refuse_local_settings(estimator: Any) -> None:
     scorings = None, "loss", "brier", _own_score(estimator)
     for name, is_refused, reason in [
-        ("solver", estimator.solver not in OPTIMIZERS, "it needs all rows in each step"),
+        ("solver", is_full_batch(estimator.solver), "it needs all rows in each step"),
         ("shuffle", not estimator.shuffle, "the rows are shuffled across the partitions"),
         ("average", estimator.average, "each round begins from the replicas' own average"),
         ("normalization", estimator.normalization == "batch", "its statistics cannot be averaged"),
@@ -79,18 +80,27 @@ class ClusterFit(Fit):
         network, progress = self.model.network, self.model.progress
         weights = self.model.weights if self.previous else self._draw(_heaviest(training))
         weights = {k: x.astype(survey.dtype) for k, x in without_absent(weights, network).items()}
+        acceleration = Acceleration.of(training, options, float(estimator.beta_1))
         setup = Setup(
             network,
-            options,
+            self._accelerated(acceleration),
             parts=self.model.source,
             n_sharing=cluster.replicas_per_worker,
             first_epoch=progress["n_epochs"],
             n_turns=len(training) // cluster.n_replicas,
-            acceleration=Acceleration.of(training, options),
+            acceleration=acceleration,
         )
         solver = Rounds(cluster, setup, weights, progress, training)
         judge = ClusterValidator(cluster, solver.setup, validation, scoring) if validation else None
         return solver, judge
+
+    def _accelerated(self, acceleration: Acceleration) -> Options:
+        """Give the options, with Adam's `beta_1` as the replicas need it."""
+        rule = self.model.rule
+        assert rule
+        if acceleration.beta_1 != rule.source["beta_1"] and can_be_traced(rule.source["solver"]):
+            rule = rule_for(rule.source | {"beta_1": acceleration.beta_1}, self.model.network)
+        return dataclasses.replace(self.options, rule=rule)
 
     def _prepare_from(self, survey: Survey) -> Encoder:
         """Set the model, which has no weights yet if it is new."""

@@ -122,9 +122,7 @@ def _pass_over(
     acceleration, n_rows = setup.acceleration, len(data.y)
     # The batches are even: in a short pass, a last batch of a few rows is mostly noise.
     batch_size = math.ceil(n_rows / math.ceil(n_rows / setup.options.rows_per_batch))
-    options = dataclasses.replace(
-        setup.on_worker(), batch_size=batch_size, beta_1=acceleration.beta_1
-    )
+    options = dataclasses.replace(setup.on_worker(), batch_size=batch_size)
     problem, losses = Problem(setup.network, options, data), list[float]()
 
     class Replica(Stochastic):
@@ -133,7 +131,8 @@ def _pass_over(
             place = setup.first_epoch, len(starts), lambda: turns / setup.n_turns
             return acceleration.boost * step_rates(options, self.progress, *place)
 
-    with contextlib.closing(options.placement.open(data.X.dtype, setup.network.sizes)) as workspace:
+    sizes = options.sizes_for(setup.network)
+    with contextlib.closing(options.placement.open(data.X.dtype, sizes)) as workspace:
         solver = Replica(workspace, problem, progress)
         solver.start(problem, weights, progress)
         for _ in range(acceleration.n_passes):

@@ -42,6 +42,9 @@ class Rounds(Solver):
         self.setup = cluster.share(setup)
         self._momentum = Momentum(setup.acceleration.memory)
         self._state = Snapshot(weights, progress["moments"], progress["n_steps"])
+        self._frozen = {
+            p.name: weights[p.name] for p in setup.network.parameters if not p.is_trained
+        }
         self._ahead = weights  # where the replicas begin the next round
 
     def snapshot(self, is_final: bool = False) -> Snapshot:
@@ -68,13 +71,12 @@ class Rounds(Solver):
             arguments = self.setup, start, latest.get(replica), data, weight, (replica, turn)
             latest[replica] = cluster.submit(replicas.train, *arguments, replica=replica)
         outcome = cluster.reduce(replicas.average, [latest[r] for r in sorted(latest)])
+        outcome.weights.update(self._frozen)  # which averaging has rounded
         with np.errstate(over="ignore", invalid="ignore"):
             momentum = self._momentum.after(outcome.total_loss / outcome.n_rows, outcome.losses)
             ahead = {k: w + momentum * (w - previous[k]) for k, w in outcome.weights.items()}
-        self._ahead, self._state = (
-            ahead,
-            Snapshot(outcome.weights, outcome.moments, outcome.n_steps),
-        )
+        self._ahead = ahead
+        self._state = Snapshot(outcome.weights, outcome.moments, outcome.n_steps)
         self.progress["n_steps"] = outcome.n_steps
         return outcome
 

@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Self
 
 from nbmlp.estimators import fitting, parameters
 from nbmlp.estimators.model import KEPT
+from nbmlp.estimators.optimizing import is_full_batch
 from nbmlp.estimators.saving import SavedEstimator
 from nbmlp.sklearn_private import CallbackSupportMixin
-from nbmlp.training.solvers import FULL_BATCH_SOLVERS
 
 
 def has_stochastic_solver(estimator: Any) -> bool:
     """Decide whether `partial_fit` exists."""
-    if estimator.solver in tuple(FULL_BATCH_SOLVERS):
+    if is_full_batch(estimator.solver):
         raise AttributeError(
             f"partial_fit is only available for stochastic optimizers, not {estimator.solver}."
         )
@@ -37,7 +37,7 @@ class BaseMLP(CallbackSupportMixin, SavedEstimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters, and the settings of their parts, however those were given.
 
-        ``activation__frequency``, ``loss__delta``, ``regularizers__l1`` and
+        ``activation__frequency``, ``loss__delta``, ``solver__beta``, ``regularizers__l1`` and
         ``regularizers__dropout__rate`` each replace the parameter with a changed copy.
         """
         changes = {name: value for name, value in params.items() if "__" not in name}

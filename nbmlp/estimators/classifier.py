@@ -53,7 +53,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         hidden_layer_sizes: Any = (100,),
         activation: Any = "relu",
         *,
-        solver: str = "adam",
+        solver: Any = "adam",
         alpha: float = 0.0001,
         batch_size: int | str = "auto",
         learning_rate: str = "constant",
@@ -81,6 +81,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         skip_connections: bool = False,
         connectivity: Any = None,
         input_scale_rate: float = 0.0,
+        frozen_layers: Any = None,
         replacement: bool = False,
         average: float = False,
         warmup_steps: int = 0,
@@ -105,7 +106,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     @available_if(has_stochastic_solver)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
-        """Train for one epoch on these rows. Only with the solvers "adam" and "sgd".
+        """Train for one epoch on these rows. Not with a full-batch solver.
 
         Parameters
         ----------

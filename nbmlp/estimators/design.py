@@ -1,19 +1,20 @@
 """From an estimator's parameters to the design of its network, refusing what cannot work."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp import registry
+from nbmlp.estimators.optimizing import is_full_batch
 from nbmlp.network.bound import Bound, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
 from nbmlp.network.settings import is_finite_number, signature
 from nbmlp.sklearn_private import InvalidParameterError
-from nbmlp.training.optimizers import OPTIMIZERS
 
 # The parameters that tracing depends on. Some are shorthands for a regularizer.
 _SHORTHANDS = {"dropout": "dropout", "max_grad_norm": "gradient_clipping"}
@@ -33,9 +34,11 @@ Source = dict[str, Any]
 def read_source(estimator: Any, is_sparse: bool) -> Source:
     """Copy all that the network's design depends on."""
     source = {name: snapshot(getattr(estimator, name)) for name in (*_TRACED, *_SHORTHANDS)}
-    solver = None if estimator.solver in OPTIMIZERS else estimator.solver
+    solver = estimator.solver if is_full_batch(estimator.solver) else None
     if estimator.input_scale_rate:  # saved models that lack this entry need no tracing again
         source["input_scale_rate"] = float(estimator.input_scale_rate)
+    if estimator.frozen_layers is not None and len(estimator.frozen_layers):
+        source["frozen_layers"] = list(estimator.frozen_layers)
     return source | {"full_batch_solver": solver, "is_sparse": is_sparse}
 
 
@@ -94,6 +97,7 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
         skip_connections=bool(source["skip_connections"]),
         connectivity=_masks(source["connectivity"], n_hidden + 1),
         input_scale_rate=source.get("input_scale_rate", 0.0),
+        frozen=_frozen(source.get("frozen_layers", []), n_hidden + 1),
     )
     shared = {r.name for r in design.regularizers} | regularizer_names(source["regularizers"])
     shared |= {"normalization"} if design.normalization else set()
@@ -151,7 +155,7 @@ def _check_regularizer(regularizer: Bound[Regularizer], source: Source, n_hidden
 def _needs_batches(what: str, source: Source) -> str:
     return (
         f"{what} cannot be used with solver={source['full_batch_solver']!r}, which needs one fixed "
-        "objective. Use solver='adam' or 'sgd'."
+        "objective. Use an optimizer, such as solver='adam' or 'sgd'."
     )
 
 
@@ -161,6 +165,20 @@ def _check_length(what: str, values: Any, length: int, each: str) -> None:
             f"{what} has {len(values)} entries, but hidden_layer_sizes calls for {length}: "
             f"one for each {each}."
         )
+
+
+def _frozen(given: list[Any], n_layers: int) -> list[int]:
+    for layer in given:
+        is_number = isinstance(layer, Integral) and not isinstance(layer, bool)
+        if not (is_number and -n_layers <= int(layer) < n_layers):
+            raise InvalidParameterError(
+                f"frozen_layers holds {layer!r}, but the layers are numbered from 0 to "
+                f"{n_layers - 1}, which is the output layer and is also -1."
+            )
+    frozen = sorted({int(layer) % n_layers for layer in given})
+    if len(frozen) == n_layers:
+        raise InvalidParameterError(f"frozen_layers={given} leaves no layer to train.")
+    return frozen
 
 
 def _masks(connectivity: Any, n_layers: int) -> list[NDArray[np.bool_] | None]:

@@ -9,19 +9,21 @@ _SHARED = """\
     activation : str, callable, Activation or a list of those, default="relu"
         The hidden units: a name that ``nbmlp plugins`` lists, or a function. A list gives each
         hidden layer its own.
-    solver : {"adam", "sgd", "lbfgs", "hessian_free"}, default="adam"
-        How the weights are trained. The last two use all rows at once, and suit small data.
+    solver : str, callable or Optimizer, default="adam"
+        How the weights are trained. An optimizer takes a step for each batch: "adam", "sgd",
+        "muon", a plugin's name, or a function. "lbfgs" and "hessian_free" use all rows at once,
+        and suit small data.
     alpha : float, default=0.0001
         The L2 penalty: a batch's objective gains ``alpha * sum(W**2) / 2`` over its sum of weights.
     batch_size : int or "auto", default="auto"
-        The rows in each step of "adam" and "sgd". "auto" is 200, or all if there are fewer.
+        The rows in each step of an optimizer. "auto" is 200, or all if there are fewer.
     learning_rate : {"constant", "invscaling", "adaptive", "cosine"} or callable, default="constant"
-        The schedule. For "sgd" only, "invscaling" divides the rate by ``(t_ + 1) ** power_t``, and
-        "adaptive" divides it by 5 each time that the patience runs out, until it is below 1e-6.
+        The schedule. "invscaling" divides the rate by ``(t_ + 1) ** power_t``, and "adaptive"
+        divides it by 5 each time that the patience runs out, down to 1e-6. Adam ignores both.
         "cosine" lowers it to 0 over `max_iter` epochs. A callable takes the epochs so far, as a
         float, and returns a factor for `learning_rate_init`.
     learning_rate_init : float, default=0.001
-        The starting rate of "adam" and "sgd".
+        The starting rate of an optimizer.
     power_t : float, default=0.5
         The exponent of the "invscaling" schedule.
     max_iter : int, default=200
@@ -68,6 +70,8 @@ _SHARED = """\
     input_scale_rate : float, default=0.0
         Above 0, each feature is multiplied by a learned factor, which starts at 1 and takes steps
         this many times as large as the weights'.
+    frozen_layers : list of int, default=None
+        The layers that training leaves exactly as they are, numbered as in `coefs_`.
     replacement : bool, default=False
         Whether each batch is drawn with replacement.
     average : bool, int or float, default=False

@@ -1,6 +1,7 @@
 """One call of `fit`, or of `partial_fit`. The estimator stays as it is until there is a result."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -141,10 +142,11 @@ class Fit:
         return copy_with(self.reader, **self._attributes(self.model._replace(weights=weights)))
 
     def prepare(self, targets: Any, n_features: int, dtype: Any, is_sparse: bool) -> Any:
-        """Set the `model`, and give its design if it was traced."""
+        """Set the `model` and its rule in the `options`, and give its design if it was traced."""
         self.model, design = prepare(
             self.recipe, self.previous, targets, n_features, dtype, is_sparse
         )
+        self.options = dataclasses.replace(self.options, rule=self.model.rule)
         self._described = described(self.model, design, self.reader)
         return design
 
@@ -161,7 +163,7 @@ class Fit:
         factors = recipe.class_factors(targets, unweighed)
         data = weigh(unweighed, factors)
         design = self.prepare(targets, X.shape[1], X.dtype, is_sparse(X))
-        network = self.model.network
+        network, options = self.model.network, self.options
         if previous is None:
             generator = check_random_state(self.estimator.random_state)
             drawn = draw_weights(self.model, design, data, options, generator)

@@ -10,6 +10,7 @@ from nbmlp.estimators.design import Source
 from nbmlp.estimators.targets import Targets
 from nbmlp.network.description import Network
 from nbmlp.network.parameters import Weights
+from nbmlp.network.rules import Rule
 from nbmlp.network.weights import checked_weights, listed_weights, to_attributes
 from nbmlp.training.options import Progress
 from nbmlp.training.predictor import Predictor
@@ -29,6 +30,8 @@ class Model(NamedTuple):
     weights : dict
         Empty until they are drawn, and while an estimator keeps the model: users may edit them
         there, so its attributes hold them.
+    rule : Rule or None
+        The step of the optimizer that trained it last.
     session : Session or None
         What `partial_fit` has left open for its next call.
     """
@@ -40,6 +43,7 @@ class Model(NamedTuple):
     predictor: Predictor
     weights: Weights
     progress: Progress
+    rule: Rule | None = None
     session: Any = None
 
 
@@ -96,4 +100,6 @@ def without_optimizer[Estimator](estimator: Estimator) -> Estimator:
     progress = model.progress.copy()
     progress.update({"moments": nothing, "n_steps": 0, "order": None})
     progress.pop("best", None)
-    return copy_with(estimator, **{KEPT: model._replace(progress=progress, session=None)})
+    return copy_with(
+        estimator, **{KEPT: model._replace(progress=progress, rule=None, session=None)}
+    )

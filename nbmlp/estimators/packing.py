@@ -14,9 +14,9 @@ from nbmlp.estimators.scaling import Scaling
 from nbmlp.estimators.targets import Classes, Quantities, Targets
 from nbmlp.graph.random import COUNTER_LIMIT
 from nbmlp.network.description import Network
+from nbmlp.network.parameters import Weights, parameter_of
+from nbmlp.network.rules import BARE_STATES, Rule, verify_rule
 from nbmlp.network.verification import require, verify
-from nbmlp.training.averaging import ITERATE
-from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import Progress
 from nbmlp.training.predictor import Predictor
 
@@ -39,6 +39,8 @@ def pack(attributes: Mapping[str, Any]) -> dict[str, Any]:
         "progress": {**model.progress, "random_state": generator.get_state(legacy=False)},
         "shares_generator": generator is saved.get("random_state"),
     }
+    if model.rule and model.rule.source["solver"] not in tuple(BARE_STATES):  # always at hand
+        packed["rule"] = dict(vars(model.rule))
     if isinstance(model.targets, Classes):
         saved["_sparse_labels"] = model.targets.is_sparse
     elif model.targets.first_rows is not None:
@@ -54,6 +56,9 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
         require(packed["dtype"] in ("float32", "float64"), "its dtype is unknown")
         plain = from_format_1(packed["network"]) if packed["format"] == 1 else packed["network"]
         verify(network := Network.from_plain(plain))
+        rule = Rule(**packed["rule"]) if "rule" in packed else None
+        if rule:
+            verify_rule(rule, network.formulas.trained, network.sizes)
         _verify_progress(progress := packed["progress"], network)
         require(packed["checksum"] == checksum(packed, saved), "its checksum does not match")
         generator = _generator(progress["random_state"])
@@ -62,8 +67,8 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
             "order": None if progress["order"] is None else np.asarray(progress["order"]),
         }
         source, targets = packed["traced_from"], _take_targets(attributes, network)
-    network, dtype = for_this_python(network, source), np.dtype(packed["dtype"])
-    model = Model(network, source, dtype, targets, Predictor(network), {}, progress)
+    current, dtype = for_this_python(network, source), np.dtype(packed["dtype"])
+    model = Model(current, source, dtype, targets, Predictor(current), {}, progress, rule)
     return attributes | {KEPT: model}
 
 
@@ -98,6 +103,8 @@ def reading_format(packed: Any, current: int, oldest: int | None = None) -> Iter
 def checksum(packed: Mapping[str, Any], attributes: Mapping[str, Any]) -> int:
     """Summarise the formulas, the progress, and the attributes that predictions depend on."""
     parts = [packed["dtype"], packed["network"], packed["progress"]]
+    if "rule" in packed:
+        parts.append(packed["rule"] | {"source": None})
     return crc_of(parts + [attributes.get(name) for name in _FITTED])
 
 
@@ -130,15 +137,17 @@ def _verify_progress(progress: Progress, network: Network) -> None:
         is_inside = order.dtype.kind == "i" and 0 <= order.min() <= order.max() < len(order)
         require(order.ndim == 1 and is_inside, "bad order of rows")
     shapes = {parameter.name: network.shape_of(parameter) for parameter in network.parameters}
-    kinds = [ITERATE, *(kind for optimizer in OPTIMIZERS.values() for kind in optimizer.moments)]
-    arrays = list(progress["moments"].items())
+    arrays = _by_parameter(progress["moments"])
     if best := progress.get("best"):
         require(best["weights"].keys() == shapes.keys(), "bad best epoch")
-        arrays += [*best["moments"].items(), *best["weights"].items()]
-    shapes |= {p.key(kind): shapes[p.name] for p in network.parameters for kind in kinds}
+        arrays += [*_by_parameter(best["moments"]), *best["weights"].items()]
     for name, array in arrays:
         is_right = array.shape == shapes[name] and array.dtype.kind == "f"
         require(is_right, f"{name} is not {shapes[name]} floats")
+
+
+def _by_parameter(moments: Weights) -> list[tuple[str, Any]]:
+    return [(parameter_of(key), array) for key, array in moments.items()]
 
 
 def _generator(position: dict[str, Any]) -> np.random.RandomState:

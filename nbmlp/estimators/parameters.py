@@ -13,13 +13,12 @@ from sklearn.metrics import get_scorer_names
 from nbmlp import registry
 from nbmlp.backends.placement import PRECISIONS, Placement
 from nbmlp.estimators.design import is_list, regularizer_names
+from nbmlp.estimators.optimizing import is_full_batch, solver_name
 from nbmlp.network.initialization import WEIGHT_INITS
-from nbmlp.network.parts import Activation, Loss, Part
+from nbmlp.network.parts import Activation, Loss, Optimizer, Part
 from nbmlp.network.settings import suggest
 from nbmlp.sklearn_private import Interval, InvalidParameterError, Options, RealNotInt, StrOptions
 from nbmlp.training import options
-from nbmlp.training.optimizers import OPTIMIZERS
-from nbmlp.training.solvers import FULL_BATCH_SOLVERS
 
 COUNT = Interval(Integral, 1, None, closed="left")
 _NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -31,7 +30,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "hidden_layer_sizes": ["array-like", COUNT],
     "activation": [str, callable, Activation, list, tuple],
     "loss": [str, callable, Loss],
-    "solver": [StrOptions({*OPTIMIZERS, *FULL_BATCH_SOLVERS})],
+    "solver": [str, callable, Optimizer],
     "alpha": [_NON_NEGATIVE],
     "batch_size": [StrOptions({"auto"}), COUNT],
     "learning_rate": [StrOptions({"adaptive", "constant", "cosine", "invscaling"}), callable],
@@ -62,6 +61,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "skip_connections": ["boolean"],
     "connectivity": [list, tuple, None],
     "input_scale_rate": [_NON_NEGATIVE],
+    "frozen_layers": ["array-like", range, None],
     "replacement": ["boolean"],
     "average": ["boolean", Interval(Integral, 0, None, closed="left"), _DECAY],
     "warmup_steps": [Interval(Integral, 0, None, closed="left")],
@@ -74,7 +74,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 _NEED_STEPS = ["replacement", "average", "warmup_steps", "input_scale_rate"]
-_KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss}
+_KINDS: dict[str, type[Part]] = {"activation": Activation, "loss": Loss, "solver": Optimizer}
 
 
 def placement(estimator: Any, is_repeated: bool = False) -> Placement:
@@ -88,10 +88,11 @@ def training_options(
 ) -> options.Options:
     """Read the parameters that steer training, as Python numbers, since NumPy's wrap around."""
     given = vars(estimator) | {"placement": placement(estimator, incremental)}
-    given |= {"is_incremental": incremental, "stop": stop}
+    given |= {"is_incremental": incremental, "stop": stop, "rule": None}
     _refuse_conflicts(given, incremental)
     _check_arguments("weight_init", given["weight_init"], "random_state", "fan_in", "fan_out")
     _check_arguments("learning_rate", given["learning_rate"], "epochs")
+    given["solver"] = solver_name(given["solver"])
     given = {field.name: given[field.name] for field in dataclasses.fields(options.Options)}
     plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
     return options.Options(**given | plain)
@@ -137,12 +138,12 @@ def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
         refuse("regularizers", "batch_size", "mixup needs another row to blend with")
     if given["bias_init"] is not None and _loss_chooses_every_bias(given):
         refuse("bias_init", "loss", "it chooses the output's bias, and hidden_layer_sizes is empty")
-    if given["solver"] not in OPTIMIZERS:
+    if is_full_batch(given["solver"]):
         # scikit-learn's own schedules are passed over here, as they are there.
         is_ours = given["learning_rate"] == "cosine" or callable(given["learning_rate"])
         for name in _NEED_STEPS + ["learning_rate"] * is_ours:
             if given[name]:
-                refuse(name, "solver", "it needs 'adam' or 'sgd'")
+                refuse(name, "solver", "it needs an optimizer, such as 'adam' or 'sgd'")
 
 
 def _loss_chooses_every_bias(given: Mapping[str, Any]) -> bool:
@@ -196,6 +197,11 @@ def with_nested(parameter: str, current: Any, path: str, value: Any) -> Any:
     """Return what `parameter` becomes when ``parameter__path`` is set, leaving `current` alone."""
     if parameter == "activation" and is_list(current):
         return _with_setting_in_list(current, path, value)
+    place, _, rest = path.partition("__")
+    if parameter == "solver" and rest and place in ("vectors", "output"):
+        solver = registry.as_part(Optimizer, current)
+        other = getattr(registry.resolve(Optimizer, solver), place) or solver.function
+        return solver.replace(**{place: with_nested(parameter, other, rest, value)})
     if parameter in _KINDS:
         return registry.as_part(_KINDS[parameter], current).replace(**{path: value})
     if parameter != "regularizers":

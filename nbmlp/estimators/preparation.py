@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from nbmlp.estimators import class_weights, parameters
+from nbmlp.estimators import class_weights, optimizing, parameters
 from nbmlp.estimators.design import (
     bind_activations,
     can_change_unseen,
@@ -19,9 +19,11 @@ from nbmlp.estimators.design import (
 from nbmlp.estimators.model import Model
 from nbmlp.estimators.targets import Classes, KnownLoss, Quantities, Targets, as_columns
 from nbmlp.estimators.tracing import trace
+from nbmlp.network.description import Network
 from nbmlp.network.layers import Design
 from nbmlp.network.parameters import INTERCEPT, Weights
 from nbmlp.network.parts import Loss, same
+from nbmlp.network.rules import Rule
 from nbmlp.network.weights import carry_over
 from nbmlp.registry import bind, is_available, name_of
 from nbmlp.training.blas import single_threaded_blas
@@ -73,10 +75,28 @@ class Recipe:
     def has_own_parts(self) -> bool:
         return can_change_unseen(self.sources[False])
 
+    @functools.cached_property
+    def has_own_solver(self) -> bool:
+        return optimizing.is_own(self.given["solver"])
+
+    def rule(self, network: Network, previous: Model | None) -> Rule | None:
+        """Give the optimizer's step. A model that has it already needs no plugin."""
+        if optimizing.is_full_batch(self.given["solver"]):
+            return None
+        source, kept = optimizing.rule_source(self.given), previous and previous.rule
+        if not (kept and previous and previous.network is network and same(source, kept.source)):
+            return optimizing.rule_for(source, network)
+        if self.has_own_solver and optimizing.can_be_traced(source["solver"]):
+            traced = optimizing.rule_for(source, network)
+            return kept if traced.is_same_as(kept) else traced
+        return kept
+
     def is_current(self, estimator: Any) -> bool:
         """Tell whether reading an estimator's parameters again would give the same."""
         now = estimator.__dict__
-        if self.has_own_parts or not all(map(operator.is_, self._read(now), self._values)):
+        if self.has_own_parts or self.has_own_solver:
+            return False
+        if not all(map(operator.is_, self._read(now), self._values)):
             return False
         return not self._containers or all(same(now[k], self.given[k]) for k in self._containers)
 
@@ -137,8 +157,9 @@ def prepare(
     if previous is None:
         design, network = trace(source, targets.task, widths)
         nowhere = cast(Progress, {})
-        return Model(network, source, dtype, targets, Predictor(network), {}, nowhere), design
-    network, _, _, _, predictor, weights, progress, _ = previous
+        rule = recipe.rule(network, None)
+        return Model(network, source, dtype, targets, Predictor(network), {}, nowhere, rule), design
+    network, _, _, _, predictor, weights, progress, *_ = previous
     if widths != (fitted := (*network.widths[:-1], network.n_targets)):
         raise ValueError(
             f"The model was fitted with layer sizes {fitted}, but hidden_layer_sizes and y now "
@@ -151,7 +172,8 @@ def prepare(
     if not recipe.options.is_incremental:
         progress = progress.copy()
         progress.update({"best_loss": np.inf, "n_bad_epochs": 0, "n_rate_cuts": 0})
-    return Model(network, source, dtype, targets, predictor, weights, progress), design
+    rule = recipe.rule(network, previous)
+    return Model(network, source, dtype, targets, predictor, weights, progress, rule), design
 
 
 def described(model: Model, design: Design | None, reader: Any) -> Mapping[str, Any]:

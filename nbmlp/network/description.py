@@ -42,7 +42,14 @@ class Formulas(NamedTuple):
 
     @property
     def statistics(self) -> list[Parameter]:
-        return [parameter for parameter in self.parameters if not parameter.is_trained]
+        """Batch normalisation's statistics, but for those of frozen layers."""
+        return [parameter for parameter in self.moving if not parameter.is_trained]
+
+    @property
+    def moving(self) -> list[Parameter]:
+        """The parameters of the layers that are not frozen."""
+        layers = {parameter.layer for parameter in self.trained}
+        return [parameter for parameter in self.parameters if parameter.layer in layers]
 
     @property
     def penalties(self) -> list[str]:
@@ -138,7 +145,7 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
     """Trace a network. The last of `widths` counts targets; the loss may want other outputs."""
     (*widths, n_targets), loss = widths, design.loss
     widths.append(count_outputs(loss, n_targets, task == "multiclass"))
-    tracer = Tracer(task == "multiclass")
+    tracer = Tracer(task == "multiclass", design.frozen)
     graph, layers = tracer.graph, Layers(tracer, widths, design)
     x, y, sample_weight = _batch(graph, task, layers.axes[0], graph.axis(n_targets))
 

@@ -37,6 +37,8 @@ class Design(NamedTuple):
         For each layer, a boolean mask of its weights or None; or empty.
     input_scale_rate : float
         The factor for the steps of a learned scale of each feature, or 0 for no such scale.
+    frozen : sequence of int
+        The layers that stay as they are.
     """
 
     activations: Sequence[Bound[Activation]]
@@ -46,6 +48,7 @@ class Design(NamedTuple):
     skip_connections: bool = False
     connectivity: Sequence[NDArray[np.bool_] | None] = ()
     input_scale_rate: float = 0.0
+    frozen: Sequence[int] = ()
 
 
 class Layers:
@@ -121,7 +124,8 @@ class Layers:
 
     @property
     def matrices(self) -> list[Parameter]:
-        return [p for p in self.tracer.parameters.values() if p.role == "matrix"]
+        """Those that are trained, and so penalised and constrained."""
+        return [p for p in self.tracer.parameters.values() if p.role == "matrix" and p.is_trained]
 
     def methods(self, name: str) -> list[tuple[Bound[Regularizer], Function]]:
         """List the regularizers that have a method, in order."""

@@ -55,7 +55,7 @@ class Normalization:
             return centred * (1 / np.sqrt(variance + EPSILON)) * scale + shift
         names = name_of(MEAN, layer), name_of(VARIANCE, layer)
         mean, variance = (self.statistics[name] for name in names)
-        if shares is not None:
+        if shares is not None and layer not in self._tracer.frozen:
             # One row has no variance, so it is treated as in prediction and changes neither.
             n = np.sum(np.where(shares > 0, 1.0, 0.0), axis=0, keepdims=True)
             own_mean = np.where(n > 1, np.sum(shares * z, axis=0, keepdims=True), mean)

@@ -100,12 +100,17 @@ def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -
     }
     for name, new in layers.normalization.updates.items():
         outputs[tracer.parameters[name].key(STATISTIC)] = new
-    objective = Objective(tracer, terms)
+    trained = {name: w for name, w in weights.items() if tracer.parameters[name].is_trained}
+
+    def terms_of_trained(at: Symbols, x: Symbol, y: Symbol) -> list[Symbol]:
+        return terms(weights | at, x, y)
+
+    objective = Objective(tracer, terms_of_trained)
     for regularizer, method in layers.methods("gradient"):
         modified = functools.partial(_modified_gradient, tracer, regularizer, method, objective)
-        objective = Objective(tracer, terms, modified)
+        objective = Objective(tracer, terms_of_trained, modified)
     if layers.methods("gradient"):
-        for name, gradient in objective.gradient(weights, x, y).items():
+        for name, gradient in objective.gradient(trained, x, y).items():
             outputs[tracer.parameters[name].key(GRADIENT)] = gradient
     return {name: symbol.node for name, symbol in (outputs | _constraints(layers)).items()}
 

@@ -38,7 +38,8 @@ class Parameter(NamedTuple):
     start : float or None
         The value that it starts from, unless that is drawn.
     is_trained : bool
-        Whether the optimiser moves it. Batch normalisation's statistics are measured instead.
+        Whether the optimiser moves it. Batch normalisation's statistics are measured instead,
+        and nothing of a frozen layer changes.
     rate : float or None
         A factor for the optimiser's steps, if it has one.
     """
@@ -60,6 +61,11 @@ class Parameter(NamedTuple):
 def name_of(group: str, number: int) -> str:
     """Name a parameter, as `inspection.split_weights` shows it."""
     return f"{group}/{number}"
+
+
+def parameter_of(key: str) -> str:
+    """Undo `Parameter.key`. Only the checks of a saved model need to."""
+    return "/".join(key.split("/")[-2:])
 
 
 def layer_input(layer: int) -> str:

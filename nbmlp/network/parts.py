@@ -1,4 +1,4 @@
-"""The three contracts: activations, losses and regularizers."""
+"""The four contracts: activations, losses, regularizers and optimizers."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -260,3 +260,44 @@ class Regularizer(Part):
         # A subclass's penalty may already include a strength of its own.
         strength = 1e-4 if callable(self.function) else 1.0
         return ({"strength": strength} if self.method("penalty") else {}) | super().defaults()
+
+
+class Optimizer(Part):
+    """An optimizer's step, with more than a plain function can carry.
+
+    Parameters
+    ----------
+    function : str or callable
+        A registered name, or ``f(weight, gradient, rate, *state)``, which returns the new weight
+        and state. Each array of the state is like the weight, and starts at zero. It may ask for
+        ``step``, which counts from 1, and for ``layer`` and ``is_output``.
+    vectors : str, callable or Optimizer, optional
+        Takes the biases and the learned settings, in place of `function`.
+    output : str, callable or Optimizer, optional
+        Takes the output layer's matrix.
+    check : callable, optional
+        Takes settings, and raises ValueError if they are out of range.
+    **settings
+        Values for the named arguments of `function` and `check`.
+    """
+
+    kind = "optimizer"
+    _extras = "vectors", "output", "check"
+
+    def __init__(
+        self,
+        function: str | Function,
+        *,
+        vectors: "str | Function | Optimizer | None" = None,
+        output: "str | Function | Optimizer | None" = None,
+        check: Function | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(function, **settings)
+        self.vectors, self.output, self.check = vectors, output, check
+
+    def functions(self) -> list[Function]:
+        return [function for function in (self.function, self.check) if callable(function)]
+
+    def defaults(self) -> dict[str, Any]:
+        return {name: default for name, default in super().defaults().items() if name != "step"}

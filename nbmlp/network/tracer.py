@@ -1,6 +1,6 @@
 """Tracing a part's functions, and holding their results to the contract."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from nbmlp.graph.broadcasting import describe, rename
@@ -26,8 +26,8 @@ class Tracer:
         Those that have been declared, by name.
     """
 
-    def __init__(self, multiclass: bool = False) -> None:
-        self.graph, self.multiclass = Graph(), multiclass
+    def __init__(self, multiclass: bool = False, frozen: Collection[int] = ()) -> None:
+        self.graph, self.multiclass, self.frozen = Graph(), multiclass, frozen
         self.rng = Random(self.graph)
         self.parameters: dict[str, Parameter] = {}
         self._numbers: dict[Bound[Any], int] = {}
@@ -40,6 +40,8 @@ class Tracer:
     def declare(self, group: str, number: int, shape: Shape, role: Role, **rest: Any) -> Symbols:
         """Declare a `Parameter`, which by default belongs to the layer `number`."""
         name, rest = name_of(group, number), {"layer": number} | rest
+        if rest["layer"] in self.frozen:
+            rest["is_trained"] = False
         self.parameters[name] = Parameter(name, shape, role, group, **rest)
         return {name: Symbol(self.graph, self.graph.input(name, shape))}
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Shape
+from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Frozen, Shape
 from nbmlp.graph.operations import OPERATIONS
 from nbmlp.graph.random import SEED, STEP
 from nbmlp.network.description import Network, Task
@@ -44,24 +44,32 @@ def require(condition: Any, problem: str) -> None:
 def verify(network: Network) -> None:
     """Raise an error, usually ValueError, unless tracing could have given this network."""
     require(network.task in get_args(Task), "the task is unknown")
-    _verify_sizes(network)
-    rows, outputs = network.graph
     hash(network.formulas)  # plans are remembered by them
+    shapes = verify_nodes(network.graph, network.sizes)
+    _verify_sizes(network)
+    _verify_inputs(network)
+    _verify_outputs(network, shapes)
+
+
+def verify_nodes(graph: Frozen, sizes: Mapping[str, int]) -> dict[str, Shape]:
+    """Check each node against the table of operations, and give the outputs' shapes."""
+    rows, outputs = graph
+    for axis, size in sizes.items():
+        require(isinstance(size, int | np.integer) and size > 0, f"axis {axis} has length {size}")
     shapes: list[Shape] = []
     for number, (op, args, shape, detail) in enumerate(rows):
         node = f"node {number}, {op!r},"
         require(op in _ARITIES, f"{node} is not a known operation")
         require(len(args) == _ARITIES[op], f"{node} needs {_ARITIES[op]} arguments")
         require(all(_is_below(i, number) for i in args), f"{node} must follow its arguments")
-        require(_is_shape(shape, {*network.sizes, BATCH}), f"{node} has an unknown axis")
+        require(_is_shape(shape, {*sizes, BATCH}), f"{node} has an unknown axis")
         require(
-            _is_valid(op, [shapes[i] for i in args], shape, detail, network.sizes),
+            _is_valid(op, [shapes[i] for i in args], shape, detail, sizes),
             f"{node} cannot have the shape {shape} and the detail {detail!r}",
         )
         shapes.append(shape)
-    _verify_inputs(network)
     require(all(_is_below(i, len(rows)) for _, i in outputs), "an output is not a node")
-    _verify_outputs(network, {name: shapes[i] for name, i in outputs})
+    return {name: shapes[i] for name, i in outputs}
 
 
 def _is_below(index: Any, limit: int) -> bool:
@@ -75,8 +83,6 @@ def _is_shape(shape: Any, axes: Any) -> bool:
 def _verify_sizes(network: Network) -> None:
     sizes, widths = network.sizes, network.widths
     require(sizes[ONE] == 1 and BATCH not in sizes, "a reserved axis has been given a length")
-    for axis, size in sizes.items():
-        require(isinstance(size, int | np.integer) and size > 0, f"axis {axis} has length {size}")
     for group, members in network.groups.items():
         for parameter in members:
             _verify_parameter(parameter, network)

@@ -99,10 +99,16 @@ def read_weights(network: Network, attributes: Mapping[str, Any], dtype: Any) ->
 def with_assigned(
     network: Network, drawn: Weights, attributes: Mapping[str, Any], dtype: Any
 ) -> Weights:
-    """Replace starting values by any that a user assigned to an estimator before its first fit."""
+    """Replace starting values by any that a user assigned to an estimator before its first fit.
+
+    None in place of an array keeps the starting value.
+    """
     own = to_attributes(network, drawn)
     assigned = {name: attributes[name] for name in own if name in attributes}
-    return read_weights(network, own | assigned, dtype) if assigned else drawn
+    if not assigned:
+        return drawn
+    pairs = zip(listed_weights(network, own | assigned), listed_weights(network, own), strict=True)
+    return checked_weights(network, [start if x is None else x for x, start in pairs], dtype)
 
 
 def carry_over(network: Network, weights: Weights) -> Weights:

@@ -10,9 +10,10 @@ from nbmlp import registry
 from nbmlp.network.bound import Bound, n_pieces
 from nbmlp.network.description import count_outputs
 from nbmlp.network.objective import Objective
-from nbmlp.network.parts import Activation, Function, Loss, Part, Regularizer
+from nbmlp.network.parts import Activation, Function, Loss, Optimizer, Part, Regularizer
 from nbmlp.network.tracer import Symbols, Tracer, activate, sample_losses
 from nbmlp.testing.comparison import N_ROWS, Array, Call, Case, ContractError, Input, compare
+from nbmlp.testing.optimizers import check_optimizer
 
 _WIDTH = 19  # more than any vector holds, and a multiple of none
 _N_TARGETS = 5
@@ -20,7 +21,9 @@ _LINK_LIMIT = 30.0  # the raw outputs that a loss with an exponential link must 
 
 
 def check_part(part: Part, device: str = "cpu") -> list[str]:
-    """Check an `Activation`, a `Loss` or a `Regularizer`, and name the checks that it passed."""
+    """Check a part of any kind, and name the checks that it passed."""
+    if isinstance(part, Optimizer):
+        return check_optimizer(part, device)
     if isinstance(part, Activation):
         return check_activation(part, device)
     return check_loss(part, device) if isinstance(part, Loss) else check_regularizer(part, device)

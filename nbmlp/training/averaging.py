@@ -24,7 +24,7 @@ def fingerprint(weights: Weights) -> int:
 
 def iterates(network: Network, weights: Weights, progress: Progress) -> Weights:
     """Return the weights that the optimiser carries on from: its own, unless those are stale."""
-    keys = {parameter.key(ITERATE): parameter.name for parameter in network.parameters}
+    keys = {parameter.key(ITERATE): parameter.name for parameter in network.formulas.moving}
     is_known = progress["moments"].keys() >= keys.keys()
     if is_known and progress["fingerprint"] == fingerprint(weights):
         return {key: progress["moments"][key] for key in keys}

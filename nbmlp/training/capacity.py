@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from nbmlp.network.description import Network
-from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import Data, Options
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")  # lines of "number:controllers:/path"
@@ -56,10 +55,8 @@ def check_fits(network: Network, data: Data, options: Options) -> None:
     n_weights = network.n_weights
     needed = 8 * n_weights  # the starting values, in float64
     if options.placement.gpu is None:  # a device refuses its own share as it is allocated
-        optimizer = OPTIMIZERS.get(options.solver)
-        n_copies = 1 + len(optimizer.moments) if optimizer else 2
         n_outputs = _rows_at_once(network, len(data.y), options) * sum(network.widths[1:])
-        needed += data.y.itemsize * (n_copies * n_weights + n_outputs)
+        needed += data.y.itemsize * (n_weights + _n_moments(network, options) + n_outputs)
     needed += 8 * n_weights * _FULL_BATCH_VECTORS.get(options.solver, 0)
     if needed > memory_limit():
         raise MemoryError(
@@ -70,9 +67,17 @@ def check_fits(network: Network, data: Data, options: Options) -> None:
         )
 
 
+def _n_moments(network: Network, options: Options) -> int:
+    """Count the numbers in the optimizer's arrays, or in a full-batch solver's gradient."""
+    if options.rule is None:
+        return network.n_weights
+    sizes = {p.name: math.prod(network.shape_of(p)) for p in network.parameters}
+    return sum(sizes[name] for name in options.rule.moments.values())
+
+
 def _rows_at_once(network: Network, n_samples: int, options: Options) -> int:
     """Count the rows whose layers are held together. Most large batches are taken in blocks."""
-    if options.solver not in OPTIMIZERS:
+    if options.rule is None:
         return min(n_samples, _FEWEST_BLOCK_ROWS)
     n_rows = min(n_samples, options.rows_per_batch)
     return n_rows if network.couples_rows else min(n_rows, _FEWEST_BLOCK_ROWS)

@@ -28,7 +28,7 @@ def open_solver(
     network, options, data = problem[:3]
 
     def open_workspace(data: Data) -> Workspace:
-        workspace = options.placement.open(data.X.dtype, network.sizes)
+        workspace = options.placement.open(data.X.dtype, options.sizes_for(network))
         cleanup.callback(workspace.close)
         return reading(data.X, workspace)
 

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from nbmlp.network.parameters import Weights
 from nbmlp.training.averaging import fingerprint
-from nbmlp.training.optimizers import OPTIMIZERS
 from nbmlp.training.options import BestEpoch, Progress, Snapshot
 from nbmlp.training.solvers.base import DivergenceError, Solver
-from nbmlp.training.solvers.schedules import RATE_CUT, SMALLEST_RATE, epoch_rate
+from nbmlp.training.solvers.schedules import RATE_CUT, SMALLEST_RATE, epoch_rate, schedule_of
 from nbmlp.training.validation import Judge, Scores
 
 
@@ -128,9 +127,9 @@ class Monitor:
     def _gives_up(self) -> bool:
         """Decide what the end of the patience means. The adaptive schedule cuts its rate first."""
         options, progress = self.options, self.progress
-        if options.solver not in OPTIMIZERS and not options.early_stopping:
+        if options.rule is None and not options.early_stopping:
             return False  # `tol` bounds the gradient, as it does in scikit-learn
-        if (options.solver, options.learning_rate) != ("sgd", "adaptive"):
+        if schedule_of(options) != "adaptive":
             return self._report(True, "Stopping.")
         if (rate := epoch_rate(options, progress)) <= SMALLEST_RATE:
             return self._report(True, "Learning rate too small. Stopping.")

@@ -1,82 +1,62 @@
-"""The stochastic solvers: an update formula each."""
+"""Taking out of an optimizer's step what is the same for every weight.
 
-from collections.abc import Callable
+The host computes those numbers in float64, for many steps at once. So ``1 - beta**step`` keeps its
+digits in a float32 fit, and costs a kernel nothing.
+"""
+
+import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nbmlp.training.options import Options
-
-RATE = "optimizer/rate"  # the input that holds each step's learning rate, once corrected
-
-
-def setting_key(name: str) -> str:
-    """Name the input that holds one of an optimiser's settings."""
-    return f"optimizer/{name}"
+from nbmlp.graph.nodes import SCALAR, Frozen, Graph, Node, ancestors, freeze
+from nbmlp.graph.operations import OPERATIONS
+from nbmlp.network.rules import RATE, STEP_NUMBER, Rule
 
 
-class Optimizer(NamedTuple):
-    """An update rule.
+class Split(NamedTuple):
+    """A rule's graph in two parts. The outputs of the host's are inputs of the kernels'."""
 
-    Attributes
-    ----------
-    moments : tuple of str
-        The arrays that it keeps for each parameter.
-    update : callable
-        ``update(weight, gradient, rate, *moments, **settings)`` gives the new weight and moments.
-    settings : callable
-        Gives the numbers that `update` takes by name.
-    corrections : callable
-        Gives the factors by which it scales the learning rate, for steps counted from 1.
-    """
-
-    moments: tuple[str, ...]
-    update: Callable[..., tuple[Any, ...]]
-    settings: Callable[[Options], dict[str, float]]
-    corrections: Callable[[Options, NDArray[np.float64]], Any]
+    for_kernels: Frozen
+    for_host: Frozen
 
 
-def _adam(
-    w: Any,
-    g: Any,
-    rate: Any,
-    mean: Any,
-    square: Any,
-    *,
-    beta_1: Any,
-    rest_1: Any,
-    beta_2: Any,
-    rest_2: Any,
-    epsilon: Any,
-) -> tuple[Any, ...]:
-    mean = beta_1 * mean + rest_1 * g
-    square = beta_2 * square + rest_2 * g**2
-    return w - rate * mean / (np.sqrt(square) + epsilon), mean, square
+def split(rule: Rule) -> Split:
+    numbers = [name for name, value in rule.values.items() if not np.ndim(value)]
+    return _split(rule.graph, frozenset({RATE, STEP_NUMBER, *numbers}))
 
 
-def _adam_settings(options: Options) -> dict[str, float]:
-    # In float32, 1 - beta would lose most of its digits.
-    rests = {"rest_1": 1 - options.beta_1, "rest_2": 1 - options.beta_2}
-    return {"beta_1": options.beta_1, "beta_2": options.beta_2, "epsilon": options.epsilon} | rests
+@functools.lru_cache(maxsize=128)
+def _split(frozen: Frozen, known: frozenset[str]) -> Split:
+    graph = Graph()
+    outputs = graph.thaw(frozen)
+    on_host: set[Node] = set()
+    moved: dict[Node, Node] = {}  # each node, as the kernels have it
+    needed: dict[Node, None] = {}  # the nodes that the kernels read, in order
+    for node in ancestors(outputs.values()):
+        is_given = node.op == "constant" or (node.op == "input" and node.detail in known)
+        is_plain = node.op in OPERATIONS and node.op != "scalar" and node.shape == SCALAR
+        if is_given or (is_plain and on_host.issuperset(node.args)):
+            on_host.add(node)
+            name = f"optimizer/computed/{len(on_host)}"
+            moved[node] = node if node.op == "constant" else graph.input(name)
+        else:
+            args = [moved[arg] for arg in node.args]
+            moved[node] = graph.node(node.op, args, node.shape, node.detail)
+            needed.update(dict.fromkeys(node.args))
+    needed.update(dict.fromkeys(outputs.values()))
+    computed = {moved[x].detail: x for x in needed if x in on_host and x.op != "constant"}
+    return Split(freeze({name: moved[x] for name, x in outputs.items()}), freeze(computed))
 
 
-def _adam_corrections(options: Options, steps: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.sqrt(1 - options.beta_2**steps) / (1 - options.beta_1**steps)
-
-
-def _sgd(
-    w: Any, g: Any, rate: Any, velocity: Any, *, momentum: Any, nesterov: Any
-) -> tuple[Any, ...]:
-    velocity = momentum * velocity - rate * g
-    return w + np.where(nesterov, momentum * velocity - rate * g, velocity), velocity
-
-
-def _sgd_settings(options: Options) -> dict[str, float]:
-    return {"momentum": options.momentum, "nesterov": float(options.nesterovs_momentum)}
-
-
-OPTIMIZERS = {
-    "adam": Optimizer(("mean", "square"), _adam, _adam_settings, _adam_corrections),
-    "sgd": Optimizer(("velocity",), _sgd, _sgd_settings, lambda _, steps: np.ones_like(steps)),
-}
+@np.errstate(all="ignore")  # a result that is not finite ends as a divergence
+def evaluate(frozen: Frozen, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Compute the host's part. A result is an array only if it depends on one."""
+    values: list[Any] = []
+    for op, args, _, detail in frozen[0]:
+        if args:
+            values.append(OPERATIONS[op].evaluate(*[values[i] for i in args]))
+        else:
+            values.append(np.float64(inputs[detail] if op == "input" else detail))
+    return {name: values[i] for name, i in frozen[1]}

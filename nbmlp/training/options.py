@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from nbmlp.backends.placement import Placement
 from nbmlp.graph.random import COUNTER_LIMIT
+from nbmlp.network.description import Network
 from nbmlp.network.parameters import Weights
+from nbmlp.network.rules import Rule
 
 
 class Data(NamedTuple):
@@ -34,10 +36,14 @@ class Options:
 
     Attributes
     ----------
+    solver : str
+        A registered name, or a function's in angle brackets.
     is_incremental : bool
         Whether the call is `partial_fit`, which takes one epoch on some of the rows.
     stop : Event or None
         Set by another thread to end the fit as Ctrl-C would.
+    rule : Rule or None
+        The optimizer's step, once the network is known. A full-batch solver has none.
     """
 
     solver: str
@@ -49,13 +55,8 @@ class Options:
     shuffle: bool
     tol: float
     verbose: int
-    momentum: float
-    nesterovs_momentum: bool
     early_stopping: bool
     validation_fraction: float
-    beta_1: float
-    beta_2: float
-    epsilon: float
     n_iter_no_change: float
     max_fun: int
     weight_init: Any
@@ -66,11 +67,16 @@ class Options:
     placement: Placement
     is_incremental: bool
     stop: Event | None
+    rule: Rule | None
 
     @property
     def rows_per_batch(self) -> int:
         """The batch size, if there are enough rows."""
         return 200 if self.batch_size == "auto" else int(self.batch_size)
+
+    def sizes_for(self, network: Network) -> dict[str, int]:
+        """Give the lengths of a network's axes, and of any others that the rule has."""
+        return self.rule.sizes if self.rule else network.sizes
 
 
 class Snapshot(NamedTuple):

@@ -1,12 +1,11 @@
 """The plans of an optimiser's step. None depends on a width, so each is made once."""
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbmlp.graph.calls import Plan
 from nbmlp.graph.derivatives import gradients
-from nbmlp.graph.nodes import BATCH, Graph, Node, ancestors
+from nbmlp.graph.nodes import BATCH, Frozen, Graph, Node, ancestors
 from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.network.description import Formulas
@@ -17,9 +16,7 @@ from nbmlp.network.parameters import (
     STEPPED,
     Parameter,
 )
-from nbmlp.network.settings import signature
 from nbmlp.training.averaging import ITERATE, SHARE
-from nbmlp.training.optimizers import OPTIMIZERS, RATE, setting_key
 from nbmlp.training.statistics import cannot_follow, moved_with_weights
 
 TOTAL = "total"  # the `Parameter.key` of the input that sums a gradient
@@ -29,10 +26,11 @@ remember = functools.lru_cache(maxsize=128)
 
 
 class Step(NamedTuple):
-    """All that the plan of an optimiser's step depends on."""
+    """All that the plan of an optimiser's step depends on. `rule` is the kernels' part of one."""
 
     formulas: Formulas
-    solver: str
+    rule: Frozen
+    moments: tuple[tuple[str, str], ...]  # each one's name, and its parameter's
     sparse: bool
     averages: bool
     moves_statistics: bool = False
@@ -52,8 +50,9 @@ class _Differentiated:
 
     def __init__(self, step: Step) -> None:
         self.step, self.graph = step, Graph()
+        averaged = step.formulas.moving if step.averages else []
         self.weights = {
-            p: self.graph.input(p.key(ITERATE) if step.averages else p.name, p.shape)
+            p: self.graph.input(p.key(ITERATE) if p in averaged else p.name, p.shape)
             for p in step.formulas.parameters
         }
         self.outputs = self._outputs_at(self.weights)
@@ -73,37 +72,32 @@ class _Differentiated:
 
     def updates(self, gradient: Nodes) -> dict[str, Node]:
         """Apply the optimiser, then the constraints, then the averaging."""
-        graph, optimizer = self.graph, OPTIMIZERS[self.step.solver]
-        names = signature(optimizer.update).defaults
-        settings = {name: scalar(graph, setting_key(name)) for name in names}
-        stepped: Nodes = {}
-        updates: dict[str, Node] = {}
-        for parameter, g in gradient.items():
-            moments = [graph.input(parameter.key(moment), g.shape) for moment in optimizer.moments]
-            inputs = self.weights[parameter], g, graph.input(RATE), *moments
-            weight, *rest = (Symbol(graph, x) for x in inputs)
-            new, *new_moments = optimizer.update(weight, *rest, **settings)
+        graph = self.graph
+        inputs = {p.name: self.weights[p] for p in gradient}
+        inputs |= {p.key(GRADIENT): g for p, g in gradient.items()}
+        updates = graph.thaw(self.step.rule, inputs)
+        stepped = {p: updates.pop(p.name) for p in gradient}
+        for parameter in stepped:
             if parameter.rate is not None:
-                new = weight + scalar(graph, parameter.key(OWN_RATE)) * (new - weight)
-            stepped[parameter] = new.node
-            updates |= {old.detail: x.node for old, x in zip(moments, new_moments, strict=True)}
+                old, new = (Symbol(graph, x[parameter]) for x in (self.weights, stepped))
+                stepped[parameter] = (
+                    old + scalar(graph, parameter.key(OWN_RATE)) * (new - old)
+                ).node
         after = self._outputs_at(self.weights, **{p.key(STEPPED): x for p, x in stepped.items()})
         stepped = {p: after.get(p.key(CONSTRAINT), x) for p, x in stepped.items()}
         if self.step.moves_statistics:
-            self._hold_for_one_row(stepped, updates, optimizer.moments)
+            self._hold_for_one_row(stepped, updates)
         stepped |= self._statistics(stepped)
         share = scalar(graph, SHARE)
-        for parameter, old in self.weights.items():
-            updates[old.detail] = stepped[parameter]
+        for parameter in self.step.formulas.moving:
+            updates[self.weights[parameter].detail] = stepped[parameter]
             if self.step.averages:
                 average = Symbol(graph, graph.input(parameter.name, parameter.shape))
                 latest = Symbol(graph, stepped[parameter])
                 updates[parameter.name] = (share * latest + (1 - share) * average).node
         return updates
 
-    def _hold_for_one_row(
-        self, stepped: Nodes, updates: dict[str, Node], moments: Sequence[str]
-    ) -> None:
+    def _hold_for_one_row(self, stepped: Nodes, updates: dict[str, Node]) -> None:
         """Keep the weights that the statistics describe, and their moments, if `cannot_follow`."""
         graph, statistics = self.graph, self.step.formulas.statistics
         variance = next(parameter for parameter in statistics if parameter.role == "variance")
@@ -112,7 +106,7 @@ class _Differentiated:
         for parameter, new in stepped.items():
             if self.weights[parameter] in described:
                 stepped[parameter] = graph.apply("where", holds, self.weights[parameter], new)
-                for key in map(parameter.key, moments):
+                for key in (key for key, name in self.step.moments if name == parameter.name):
                     old = graph.input(key, new.shape)
                     updates[key] = graph.apply("where", holds, old, updates[key])
 

@@ -46,6 +46,7 @@ class FullBatch(Solver):
             gauss_newton=self.needs_curvature or None,
             stop=self.options.stop,
         )
+        self._frozen = {p.name: weights[p.name] for p in network.parameters if not p.is_trained}
         self.position = self.objective.layout.pack(weights).astype(self._dtype).astype(float)
 
     @abc.abstractmethod
@@ -60,7 +61,7 @@ class FullBatch(Solver):
             self.end_iteration(self.position, self.evaluate(self.position)[0])
 
     def snapshot(self, is_final: bool = False) -> Snapshot:
-        unpacked = self.objective.layout.unpack(self.position)
+        unpacked = self._frozen | self.objective.layout.unpack(self.position)
         return Snapshot({name: x.astype(self._dtype) for name, x in unpacked.items()}, {}, 0)
 
     def evaluate(self, position: Vector) -> tuple[float, Vector]:

@@ -1,6 +1,7 @@
 """The learning rate of each step."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,17 @@ from nbmlp.training.options import Options, Progress
 SMALLEST_RATE, RATE_CUT = 1e-6, 5.0  # of the adaptive schedule
 
 
+def schedule_of(options: Options) -> Any:
+    """Give the schedule that changes the rate between epochs. As in scikit-learn, Adam has none."""
+    return None if options.solver == "adam" or options.rule is None else options.learning_rate
+
+
 def epoch_rate(options: Options, progress: Progress) -> float:
-    """Apply scikit-learn's schedules, which change the rate between epochs and only for SGD."""
+    """Apply scikit-learn's schedules, which change the rate between epochs."""
     rate = float(options.learning_rate_init)
-    if options.solver == "sgd" and options.learning_rate == "invscaling":
+    if schedule_of(options) == "invscaling":
         return rate * (progress["n_samples_seen"] + 1.0) ** -options.power_t
-    if options.solver == "sgd" and options.learning_rate == "adaptive":
+    if schedule_of(options) == "adaptive":
         return rate / RATE_CUT ** progress["n_rate_cuts"]
     return rate
 

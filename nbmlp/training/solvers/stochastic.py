@@ -1,4 +1,4 @@
-"""Adam and SGD: a step for each batch."""
+"""An optimizer's step for each batch."""
 
 import functools
 import math
@@ -12,9 +12,9 @@ from nbmlp.backends.interface import Workspace
 from nbmlp.graph.random import COUNTER_LIMIT, SEED, STEP
 from nbmlp.network.objective import LEARNING_RATE, PER_WEIGHT
 from nbmlp.network.parameters import Weights
-from nbmlp.training import averaging
+from nbmlp.network.rules import RATE, STEP_NUMBER
+from nbmlp.training import averaging, optimizers
 from nbmlp.training.averaging import ITERATE, SHARE
-from nbmlp.training.optimizers import OPTIMIZERS, RATE, setting_key
 from nbmlp.training.options import Progress, Snapshot
 from nbmlp.training.plans import OWN_RATE, Step, step_plan
 from nbmlp.training.selection import Rows, is_sparse
@@ -32,7 +32,7 @@ _STRETCH = 4096
 _WORTH_OVERLAPPING = 4096  # rows; fewer are shuffled before a thread has woken
 _SMALL_WORK, _SMALL_ROWS = 2**23, 1024  # multiply-adds in a forward pass, and rows
 _HUGE_LOSS = 1e12  # in float32, the square of a gradient overflows from 1.8e19
-_PER_STEP = RATE, PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE, BATCH_SHARE
+_PER_STEP = PER_WEIGHT, LEARNING_RATE, SEED, STEP, SHARE, BATCH_SHARE
 
 Array = NDArray[np.float64]
 
@@ -52,7 +52,8 @@ def _is_small(problem: Problem) -> bool:
     is_short = len(y) <= _SMALL_ROWS and len(y) * network.n_weights <= _SMALL_WORK
     is_clipped = options.batch_size != "auto" and options.rows_per_batch > len(y)  # which warns
     has_lone_row = network.couples_rows and len(y) % options.rows_per_batch == 1 < len(y)
-    is_special = is_clipped or has_lone_row or options.average or network.masks
+    has_frozen = len(network.formulas.moving) < len(network.parameters)
+    is_special = is_clipped or has_lone_row or has_frozen or options.average or network.masks
     return is_short and isinstance(X, np.ndarray) and not is_special and has_known_layout()
 
 
@@ -73,22 +74,26 @@ class Stochastic(Solver):
         network, options = problem.network, problem.options
         self.options, self.network, self.dtype = options, network, workspace.dtype
         self._workspace = workspace
-        self._optimizer = OPTIMIZERS[options.solver]
         self._batch_size, self._is_sparse = _batch_size(problem), is_sparse(problem.data.X)
         self._has_statistics = bool(network.formulas.statistics)
         self._measurer = self._load_measurer(problem, progress["seed"])
         averages, moves = bool(options.average), self._has_statistics and not self._measurer
-        step = Step(network.formulas, options.solver, self._is_sparse, averages, moves)
-        used = {buffer.name for buffer in step_plan(step).buffers}
-        self._supplied = [name for name in _PER_STEP if name in used]
+        rule, formulas = options.rule, network.formulas
+        assert rule
+        for_kernels, self._for_host = optimizers.split(rule)
+        self._rule_values, owners = rule.values, tuple(rule.moments.items())
+        step = Step(formulas, for_kernels, owners, self._is_sparse, averages, moves)
+        computed = self._computed(np.ones(1), first=0)
+        fixed = {name: value for name, value in computed.items() if not np.ndim(value)}
+        used = {buffer.name for buffer in step_plan(step).buffers} - fixed.keys()
+        self._supplied = [name for name in (*computed, *_PER_STEP) if name in used]
         self.routine = load_steps(workspace, network, step, self._batch_size, self._supplied)
-        trained, kinds = network.formulas.trained, self._optimizer.moments
-        self.moments = {p.key(kind): p for kind in kinds for p in trained}
-        self._iterates = [p.key(ITERATE) for p in network.parameters] if averages else []
+        trained = {parameter.name: parameter for parameter in formulas.trained}
+        self.moments = {key: trained[name] for key, name in owners}
+        self._iterates = [p.key(ITERATE) for p in formulas.moving] if averages else []
         self.held: Weights | None = None
-        settings = {setting_key(k): x for k, x in self._optimizer.settings(options).items()}
-        rates = {p.key(OWN_RATE): p.rate for p in trained if p.rate is not None}
-        workspace.write(network.values | settings | rates)
+        rates = {p.key(OWN_RATE): p.rate for p in trained.values() if p.rate is not None}
+        workspace.write(network.values | rule.values | fixed | rates)
 
     def _load_measurer(self, problem: Problem, seed: int) -> Measurer | None:
         network, options, data, rows, _ = problem
@@ -236,14 +241,18 @@ class Stochastic(Solver):
             lambda: np.array(starts) / self.n_rows,
         )
 
+    def _computed(self, rates: Array, first: int) -> dict[str, Any]:
+        """Compute the host's part of the rule, for the steps that follow `first` others."""
+        numbers = np.arange(first + 1, first + 1 + len(rates), dtype=float)
+        inputs = self._rule_values | {RATE: rates, STEP_NUMBER: numbers}
+        return optimizers.evaluate(self._for_host, inputs)
+
     def per_step(self, weight_sums: Array, start: int) -> dict[str, Any]:
         """Supply the inputs of the steps that begin at row `start` of the epoch."""
         options, progress, n_steps = self.options, self.progress, len(weight_sums)
         first, batch_size = progress["n_steps"], self._batch_size
         rates = self.rates(range(start, start + n_steps * batch_size, batch_size))
-        numbers = np.arange(first + 1, first + 1 + n_steps, dtype=float)
-        corrected = rates * self._optimizer.corrections(options, numbers)
-        values = {LEARNING_RATE: rates, RATE: corrected, PER_WEIGHT: 1 / weight_sums}
+        values = {LEARNING_RATE: rates, PER_WEIGHT: 1 / weight_sums} | self._computed(rates, first)
         if STEP in self._supplied:
             laps, values[STEP] = np.divmod(np.arange(first, first + n_steps), COUNTER_LIMIT)
             values[SEED] = (progress["seed"] + laps) % COUNTER_LIMIT
