@@ -42,7 +42,9 @@ def trace(
     FormulaError
         If the formula fails, is too large, or gives another graph when it is called again.
     """
-    streams = {arg: arg.n_streams for arg in args if isinstance(arg, Random)}
+    given = [*args, *settings.values()]
+    given += [entry for vector in given if type(vector) is tuple for entry in vector]
+    streams = {rng: rng.n_streams for rng in given if isinstance(rng, Random)}
 
     def call() -> Any:
         for rng, n_streams in streams.items():
@@ -63,11 +65,11 @@ def trace(
         raise FormulaError.about(
             function,
             "it traced differently twice, but a formula is compiled once; "
-            "draw random numbers from a regularizer's `rng` argument, and not from np.random",
+            "draw random numbers from the `rng` argument, and not from np.random",
         )
     if type(first) is dict:  # of gradients, which hold the whole network and need no slope
         return first
-    inputs = {x.node for x in (*args, *settings.values()) if isinstance(x, Symbol)}
+    inputs = {x.node for x in given if isinstance(x, Symbol)}
     inputs |= {node.args[0] for node in inputs if node.op == "spread"}
     return _map(
         lambda x: Symbol(graph, settle_ties(graph, x.node, inputs), x.dims, x.boolean), first
