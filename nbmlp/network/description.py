@@ -64,7 +64,8 @@ class Network:
     values : dict
         The settings and constants that the formulas read.
     widths : tuple of int
-        The number of features, of units in each hidden layer, and of outputs.
+        The number of features, of units in each hidden layer, and of outputs. A layer's output is
+        wider than its units if its activation widens it.
     n_targets : int
         The number of columns in y as the loss sees it, and in a prediction.
     couples_rows : bool
@@ -99,6 +100,11 @@ class Network:
     def listed(self) -> list[Parameter]:
         """The parameters of one of the `groups` after another."""
         return [parameter for members in self.groups.values() for parameter in members]
+
+    @functools.cached_property
+    def has_vectors(self) -> bool:
+        """Whether some parameters are the entries of a `Learnable` vector."""
+        return any(parameter.entry is not None for parameter in self.parameters)
 
     @functools.cached_property
     def masks(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What a network learns, and the names that its graph has for all that goes with that."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
@@ -41,6 +43,8 @@ class Parameter(NamedTuple):
         Whether the optimiser moves it. Batch normalisation's statistics are measured instead.
     rate : float or None
         A factor for the optimiser's steps, if it has one.
+    entry : int or None
+        Its place in a `Learnable` vector, whose entries users see stacked in one array.
     """
 
     name: str
@@ -51,6 +55,7 @@ class Parameter(NamedTuple):
     start: float | None = None
     is_trained: bool = True
     rate: float | None = None
+    entry: int | None = None
 
     def key(self, kind: str) -> str:
         """Name something that there is one of for each parameter, such as its `GRADIENT`."""
@@ -60,6 +65,17 @@ class Parameter(NamedTuple):
 def name_of(group: str, number: int) -> str:
     """Name a parameter, as `inspection.split_weights` shows it."""
     return f"{group}/{number}"
+
+
+def entry_name(name: str, entry: int | None) -> str:
+    """Name an entry of a vector. The first has the name of the whole."""
+    return f"{name}[{entry}]" if entry else name
+
+
+def by_array(parameters: Iterable[Parameter]) -> list[list[Parameter]]:
+    """Gather the parameters that users see as one array: a vector's entries, or any other alone."""
+    runs = itertools.groupby(parameters, lambda parameter: (parameter.group, parameter.layer))
+    return [list(entries) for _, entries in runs]
 
 
 def layer_input(layer: int) -> str:
