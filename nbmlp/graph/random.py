@@ -1,6 +1,6 @@
 """Random draws for formulas: pure functions of (seed, step, stream, row, column)."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import special
@@ -27,8 +27,13 @@ def _size(size: Any, a: Any, b: Any) -> Any:
     return np.shape(both) or (1, 1)
 
 
+def _refuse_shape(first: Any, method: str) -> None:
+    if isinstance(first, tuple):
+        raise TypeError(f"pass the shape by name: rng.{method}(size=shape)")
+
+
 class Random:
-    """The `rng` argument of a regularizer's methods.
+    """The `rng` argument of a regularizer's methods, and of an activation in training.
 
     A `size` is a pair made of entries of some value's ``shape`` and ones: ``h.shape`` gives a draw
     per element, ``(h.shape[0], 1)`` one per row, and None one for the whole batch. As in NumPy,
@@ -49,16 +54,14 @@ class Random:
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         """Draw uniformly between `low` and `high`."""
-        if isinstance(low, tuple):
-            raise TypeError("pass the shape by name: rng.uniform(size=shape)")
+        _refuse_shape(low, "uniform")
         rows, columns = _size(size, low, high)
         unit = self._draw(self._stream(), self._index(rows, 0), self._index(columns, 1))
         return low + (high - low) * unit
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         """Draw from a normal distribution."""
-        if isinstance(loc, tuple):
-            raise TypeError("pass the shape by name: rng.normal(size=shape)")
+        _refuse_shape(loc, "normal")
         size = _size(size, loc, scale)
         radius = np.sqrt(-2 * np.log(self.uniform(size=size)))
         return loc + scale * radius * np.cos(self.uniform(-np.pi, np.pi, size))
@@ -106,3 +109,25 @@ class Random:
         else:
             axis = ONE if int(length) == 1 else graph.axis(int(length))
         return Symbol(graph, graph.index(axis, dim))
+
+
+class Means(Random):
+    """The `rng` argument of an activation in prediction. Each draw is its distribution's mean."""
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        _refuse_shape(low, "uniform")
+        return (low + high) / 2 + self._zeros(_size(size, low, high))
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        _refuse_shape(loc, "normal")
+        return loc + self._zeros(_size(size, loc, scale))
+
+    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+        return stop_gradient(a / (a + b) + self._zeros(_size(size, a, b)))
+
+    def permutation(self, n: Any) -> NoReturn:
+        raise TypeError("an activation cannot draw a permutation: it has no mean to predict with")
+
+    def _zeros(self, size: Any) -> Any:
+        rows, columns = size
+        return np.zeros_like(self._index(rows, 0) + self._index(columns, 1))

@@ -12,7 +12,7 @@ from nbmlp.estimators.design import is_list
 from nbmlp.estimators.predicting import predict
 from nbmlp.inspection.fitted import model_of
 from nbmlp.network.description import Network
-from nbmlp.network.parameters import layer_input
+from nbmlp.network.parameters import COEF, layer_input
 from nbmlp.registry import name_of
 
 
@@ -29,7 +29,8 @@ def hidden_outputs(model: Any, X: Any) -> list[NDArray[Any]]:
     Returns
     -------
     list of ndarray of shape (n_samples, n_units)
-        One for each hidden layer, after its normalisation, activation and skip connection.
+        One for each hidden layer, after its normalisation, activation and skip connection. An
+        activation that widens its layer gives more columns than there are units.
     """
     layers = range(1, len(model_of(model).network.widths) - 1)
     return predict(model, X, *map(layer_input, layers)) if layers else []
@@ -113,9 +114,10 @@ def summary(model: Any) -> Summary:
     activations = given if is_list(given) else [given] * n_hidden
     labels = [(f"hidden {i}", name_of(activation)) for i, activation in enumerate(activations)]
     labels.append(("output", model.out_activation_))
+    n_inputs = [fitted.network.shape_of(matrix)[0] for matrix in fitted.network.groups[COEF]]
     return Summary(
         tuple(
-            Layer(name, int(widths[i]), int(widths[i + 1]), activation, counts[i])
+            Layer(name, int(n_inputs[i]), int(widths[i + 1]), activation, counts[i])
             for i, (name, activation) in enumerate(labels)
         )
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbmlp.graph.tracing import FormulaError
 from nbmlp.network.parts import Activation, Function, Part, Regularizer
-from nbmlp.network.settings import REQUIRED, Learnable, complete, signature
+from nbmlp.network.settings import REQUIRED, Learnable, complete, is_learned_vector, signature
 
 
 class Bound[P: Part]:
@@ -81,8 +81,10 @@ class Bound[P: Part]:
             raise ValueError(f"The strength of the {self.label} must not be negative.")
 
     def is_run_time(self, setting: str) -> bool:
-        """Tell whether a setting is a number that compiled code reads, and so may change freely."""
+        """Tell whether a setting holds numbers that compiled code reads, which change freely."""
         default = self._defaults[setting]
+        if is_learned_vector(default):
+            return setting not in self.learnable
         may_be = default is REQUIRED or isinstance(default, float | Learnable)
         return may_be and isinstance(self.settings[setting], float)
 
@@ -102,6 +104,12 @@ def refuse_conflicts(activation: Bound[Activation], in_use: Collection[str]) -> 
     for name, reason in (activation.part.conflicts or {}).items():
         if name in in_use:
             raise ValueError(f"The {activation.label} cannot be used with {name}: {reason}.")
+
+
+def is_random(activation: Bound[Activation]) -> bool:
+    """Tell whether an activation asks for `rng`, and so differs in training."""
+    functions = activation.part.function, activation.part.combine
+    return any("rng" in signature(function).defaults for function in functions if function)
 
 
 def n_pieces(activation: Bound[Activation]) -> int:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from nbmlp.graph.nodes import BATCH, ONE
 from nbmlp.graph.operations import apply, stop_gradient
+from nbmlp.graph.random import Means
 from nbmlp.graph.symbols import Symbol
-from nbmlp.network.bound import Bound, n_pieces
+from nbmlp.network.activations import activate, output_width
+from nbmlp.network.bound import Bound, is_random, n_pieces
 from nbmlp.network.normalization import Normalization
 from nbmlp.network.parameters import (
     COEF,
@@ -21,7 +23,7 @@ from nbmlp.network.parameters import (
     name_of,
 )
 from nbmlp.network.parts import Activation, Function, Loss, Regularizer
-from nbmlp.network.tracer import Symbols, Tracer, activate
+from nbmlp.network.tracer import Symbols, Tracer
 
 
 class Design(NamedTuple):
@@ -58,6 +60,8 @@ class Layers:
 
     Attributes
     ----------
+    axes : list of str
+        The columns of the input, of each hidden layer's output, and of the raw output.
     weights : dict
         Every trained value.
     unpenalized : set
@@ -69,11 +73,11 @@ class Layers:
     def __init__(self, tracer: Tracer, widths: Sequence[int], design: Design) -> None:
         self.tracer, self.design, self.n_hidden = tracer, design, len(widths) - 2
         self.axes = ["layer0"]
-        for layer, width in enumerate(widths[1:-1], 1):  # equal layers that are added share an axis
-            is_added = design.skip_connections and width == widths[layer - 1]
-            self.axes.append(self.axes[-1] if is_added else f"layer{layer}")
+        self._units: list[str] = []  # each hidden layer's, which its output has unless widened
+        tracer.graph.sizes["layer0"] = widths[0]
+        for layer, n_units in enumerate(widths[1:-1]):
+            self._name_axes(layer, n_units)
         self.axes.append(tracer.graph.axis(widths[-1]))
-        tracer.graph.sizes.update(zip(self.axes, widths, strict=True))
         self.weights: Symbols = {}
         self.unpenalized: set[str] = set()
         self.masks: dict[str, Symbol] = {}
@@ -86,9 +90,21 @@ class Layers:
         self.weights |= tracer.learned(design.loss, self.axes[-1], 0, layer=self.n_hidden)
         self._add_affine(self.n_hidden, self.axes[-1])
 
+    def _name_axes(self, layer: int, n_units: int) -> None:
+        graph, below, own = self.tracer.graph, self.axes[layer], f"layer{layer + 1}"
+        width = output_width(self.design.activations[layer], n_units, layer)
+        if self.design.skip_connections and width == graph.sizes[below]:
+            output = below  # equal layers that are added share an axis
+        else:
+            output = own if width == n_units else graph.axis(width)
+        units = output if width == n_units else own
+        graph.sizes[units] = n_units
+        self._units.append(units)
+        self.axes.append(output)
+
     def _add_hidden(self, layer: int, activation: Bound[Activation]) -> None:
-        sizes, below = self.tracer.graph.sizes, self.axes[layer]
-        axis = units = self.axes[layer + 1]
+        sizes = self.tracer.graph.sizes
+        axis = units = self._units[layer]
         self.weights |= self.tracer.learned(activation, units, layer)
         if (pieces := n_pieces(activation)) > 1:
             sizes[axis := f"pieces{layer + 1}"] = pieces * sizes[units]
@@ -101,8 +117,9 @@ class Layers:
         if activation.part.penalize not in (None, True):
             self.unpenalized.add(name_of(COEF, layer))
         self.weights |= self.normalization.add(layer, axis)
-        if self.design.skip_connections and below != units:
-            self.weights |= self.tracer.declare(PROJECTION, layer, (below, units), "matrix")
+        below, output = self.axes[layer : layer + 2]
+        if self.design.skip_connections and below != output:
+            self.weights |= self.tracer.declare(PROJECTION, layer, (below, output), "matrix")
 
     def _add_affine(self, layer: int, axis: str) -> None:
         graph, name = self.tracer.graph, name_of(COEF, layer)
@@ -122,6 +139,12 @@ class Layers:
     @property
     def matrices(self) -> list[Parameter]:
         return [p for p in self.tracer.parameters.values() if p.role == "matrix"]
+
+    @property
+    def differs_in_training(self) -> bool:
+        """Whether `forward` does anything else when it is given `shares`."""
+        draws = self.methods("perturb_hidden") or any(map(is_random, self.design.activations))
+        return bool(draws or self.normalization.statistics)
 
     def methods(self, name: str) -> list[tuple[Bound[Regularizer], Function]]:
         """List the regularizers that have a method, in order."""
@@ -154,17 +177,21 @@ class Layers:
     def _hidden(self, weights: Symbols, x: Symbol, layer: int, shares: Symbol | None) -> Symbol:
         tracer, graph, activation = self.tracer, self.tracer.graph, self.design.activations[layer]
         W, b = _affine(weights, layer)
+        rng = Means(graph) if shares is None else tracer.rng
         if combine := activation.part.combine:
-            result = tracer.call(activation, combine, x, W, b, weights=weights, layer=layer)
+            result = tracer.call(
+                activation, combine, x, W, b, weights=weights, layer=layer, rng=rng
+            )
             z = tracer.conform(combine, result, (BATCH, W.node.shape[1]))
             tracer.keep_rows_apart(combine, z, [x, *weights.values()])
         else:
             z = x @ W + b
-        pieces, axis = [self.normalization(z, weights, layer, shares)], self.axes[layer + 1]
+        pieces, axis = [self.normalization(z, weights, layer, shares)], self._units[layer]
         if z.node.shape[1] != axis:
             starts = range(0, z.shape[1], graph.sizes[axis])
             pieces = [Symbol(graph, graph.slice(pieces[0].node, axis, start)) for start in starts]
-        h = activate(tracer, activation, pieces, weights, layer)
+        h = activate(tracer, activation, pieces, weights, layer, rng)
+        h = tracer.conform(activation.part.function, h, (BATCH, self.axes[layer + 1]))
         for regularizer, perturb in () if shares is None else self.methods("perturb_hidden"):
             result = tracer.call(regularizer, perturb, h, tracer.rng, weights=weights, layer=layer)
             h = tracer.conform(perturb, result, h.node.shape)

@@ -83,9 +83,7 @@ def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -
     tracer, weights = layers.tracer, layers.weights
     x, y, sample_weight = _perturbed(layers, clean)
     first_stream, shares = tracer.rng.n_streams, sample_weight * scalar(tracer.graph, PER_WEIGHT)
-    differs = (
-        x is not clean[0] or layers.methods("perturb_hidden") or layers.normalization.statistics
-    )
+    differs = x is not clean[0] or layers.differs_in_training
 
     def terms(at: Symbols, x: Symbol, y: Symbol) -> list[Symbol]:
         tracer.rng.n_streams, losses = first_stream, plain

@@ -96,7 +96,9 @@ class Activation(Part):
     ----------
     function : str or callable
         A registered name, or ``f(z)``. With more positional arguments, each unit has that many
-        affine inputs; ``f(*z, pieces=2)`` lets a setting decide.
+        affine inputs; ``f(*z, pieces=2)`` lets a setting decide. Its result may have more columns
+        than `z`, which widens the layer. An argument named ``rng`` draws random numbers in
+        training, and gives each draw's mean in prediction.
     derivative : callable, optional
         ``derivative(z)``, used in place of the traced one. With several inputs, it returns a tuple.
     init : callable, optional
@@ -105,7 +107,8 @@ class Activation(Part):
         and ``inputs``, a random sample of a hidden layer's input rows. As a third result it may
         give a dict of starting values for learnable settings.
     combine : callable, optional
-        ``combine(x, W, b)``, used in place of ``x @ W + b`` in the hidden layers.
+        ``combine(x, W, b)``, used in place of ``x @ W + b`` in the hidden layers. It may ask
+        for ``rng``.
     check : callable, optional
         Takes settings, and raises ValueError if they are out of range.
     conflicts : dict, optional

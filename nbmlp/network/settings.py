@@ -12,7 +12,10 @@ import numpy as np
 
 REQUIRED = inspect.Parameter.empty
 # Filled in by nbmlp, for functions that ask.
-CONTEXT = frozenset({"layer", "multiclass", "is_output", "inputs", "previous", "learning_rate"})
+CONTEXT = frozenset(
+    {"layer", "multiclass", "rng", "is_output", "inputs", "previous", "learning_rate"}
+)
+_MOST_ENTRIES = 64  # in a vector, each of which is a parameter with its own gradient and update
 
 
 @dataclass(frozen=True)
@@ -21,20 +24,42 @@ class Learnable:
 
     Parameters
     ----------
-    initial : float
-        The starting value.
+    initial : float or sequence of float
+        The starting value. Up to 64 numbers make a vector, which a formula receives as a tuple.
     per : {"unit", "layer"}, default="unit"
         Whether each unit has its own value, or each layer shares one.
     """
 
-    initial: float
+    initial: Any
     per: str = "unit"
 
     def __post_init__(self) -> None:
         if self.per not in ("unit", "layer"):
             raise ValueError(f"Learnable's `per` must be 'unit' or 'layer', not {self.per!r}.")
-        if not is_finite_number(self.initial):
-            raise ValueError(f"Learnable needs a finite starting value, not {self.initial!r}.")
+        if is_finite_number(self.initial):
+            return
+        if not (vector := _as_vector(self.initial)):
+            raise ValueError(
+                "Learnable needs a finite starting value, or a flat sequence of them, "
+                f"not {self.initial!r}."
+            )
+        if len(vector) > _MOST_ENTRIES:
+            raise ValueError(
+                f"A Learnable vector may have up to {_MOST_ENTRIES} entries, not {len(vector)}."
+            )
+        object.__setattr__(self, "initial", vector)
+
+
+def _as_vector(values: Any) -> tuple[float, ...]:
+    """Read a flat sequence of finite numbers. Anything else gives an empty tuple."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    if isinstance(values, list | tuple | range) and all(map(is_finite_number, values)):
+        return tuple(map(float, values))
+    return ()
+
+
+def is_learned_vector(value: Any) -> bool:
+    return isinstance(value, Learnable) and isinstance(value.initial, tuple)
 
 
 class Signature(NamedTuple):
@@ -58,7 +83,7 @@ def signature(function: Callable[..., Any]) -> Signature:
 
 def _is_setting(p: inspect.Parameter) -> bool:
     if p.kind is p.POSITIONAL_OR_KEYWORD:
-        return p.default is not p.empty or p.name in ("layer", "multiclass")
+        return p.default is not p.empty or p.name in ("layer", "multiclass", "rng")
     return p.kind is p.KEYWORD_ONLY
 
 
@@ -80,10 +105,18 @@ def complete(label: str, defaults: Mapping[str, Any], given: Mapping[str, Any]) 
     for name, value in settings.items():
         if value is REQUIRED:
             raise ValueError(f"The {label} needs a value for its setting {name!r}.")
-        if isinstance(defaults[name], float | Learnable) and not isinstance(value, Learnable):
-            if not (is_finite_number(value) or _is_unbounded(value, defaults[name])):
+        if is_learned_vector(defaults[name]):
+            settings[name] = value if is_learned_vector(value) else _as_vector(value)
+            if not settings[name]:
+                raise ValueError(
+                    f"The {label} needs a sequence of finite numbers for {name!r}, or a Learnable "
+                    f"of one, not {value!r}."
+                )
+        elif isinstance(defaults[name], float | Learnable):
+            if is_finite_number(value) or _is_unbounded(value, defaults[name]):
+                settings[name] = float(value)
+            elif not isinstance(value, Learnable) or is_learned_vector(value):
                 raise ValueError(f"The {label} needs a finite number for {name!r}, not {value!r}.")
-            settings[name] = float(value)
     return settings
 
 

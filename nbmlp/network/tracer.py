@@ -1,18 +1,17 @@
 """Tracing a part's functions, and holding their results to the contract."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nbmlp.graph.broadcasting import describe, rename
-from nbmlp.graph.derivatives import gradients
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
-from nbmlp.graph.operations import apply, stop_gradient
 from nbmlp.graph.random import Random
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError, trace
 from nbmlp.network.bound import Bound
-from nbmlp.network.parameters import Parameter, Role, name_of
-from nbmlp.network.parts import Activation, Function, Loss
+from nbmlp.network.parameters import Parameter, Role, entry_name, name_of
+from nbmlp.network.parts import Function, Loss
+from nbmlp.network.settings import is_learned_vector
 
 Symbols = dict[str, Any]  # trained values, by the name of the parameter
 
@@ -39,7 +38,8 @@ class Tracer:
 
     def declare(self, group: str, number: int, shape: Shape, role: Role, **rest: Any) -> Symbols:
         """Declare a `Parameter`, which by default belongs to the layer `number`."""
-        name, rest = name_of(group, number), {"layer": number} | rest
+        name = entry_name(name_of(group, number), rest.get("entry"))
+        rest = {"layer": number} | rest
         self.parameters[name] = Parameter(name, shape, role, group, **rest)
         return {name: Symbol(self.graph, self.graph.input(name, shape))}
 
@@ -49,7 +49,10 @@ class Tracer:
         for setting, learnable in part.learnable.items():
             shape = (ONE, axis) if learnable.per == "unit" else SCALAR
             group = _group(part, setting)
-            made |= self.declare(group, number, shape, "setting", start=learnable.initial, **rest)
+            initial = learnable.initial
+            starts = enumerate(initial) if is_learned_vector(learnable) else [(None, initial)]
+            for i, start in starts:
+                made |= self.declare(group, number, shape, "setting", start=start, entry=i, **rest)
         return made
 
     def setting(self, part: Bound[Any], name: str, layer: int = 0) -> Any:
@@ -59,6 +62,11 @@ class Tracer:
         value = part.settings[name]
         if name in part.per_layer:
             key, value = f"{key}/{layer}", part.per_layer[name][layer]
+        if isinstance(value, tuple):
+            return tuple(self._supplied(entry_name(key, i), x) for i, x in enumerate(value))
+        return self._supplied(key, value)
+
+    def _supplied(self, key: str, value: float) -> Symbol:
         self.graph.values[key] = value
         return scalar(self.graph, key)
 
@@ -73,7 +81,7 @@ class Tracer:
     ) -> Any:
         """Trace one of a part's functions, with the settings that it names."""
         available = {name: self.setting(part, name, layer) for name in part.settings}
-        available |= {name: weights[learned_name(part, name, layer)] for name in part.learnable}
+        available |= learned_settings(part, weights, layer)
         available |= {"layer": layer, "multiclass": self.multiclass} | context
         return trace(self.graph, function, *args, settings=part.wanted(function, available))
 
@@ -110,37 +118,20 @@ def _group(part: Bound[Any], setting: str) -> str:
     return f"{part.part.kind}__{setting}"
 
 
-def learned_name(part: Bound[Any], setting: str, layer: int) -> str:
-    return name_of(_group(part, setting), layer)
+def learned_names(part: Bound[Any], setting: str, layer: int) -> list[str]:
+    """Name the parameters of a learnable setting: one, or one for each entry of a vector."""
+    name, learnable = name_of(_group(part, setting), layer), part.learnable[setting]
+    n_entries = len(learnable.initial) if is_learned_vector(learnable) else 1
+    return [entry_name(name, entry) for entry in range(n_entries)]
 
 
-def activate(
-    tracer: Tracer, activation: Bound[Activation], z: Sequence[Symbol], weights: Symbols, layer: int
-) -> Symbol:
-    """Apply an activation to its pieces."""
-    function, derivative = activation.part.function, activation.part.derivative
-    graph, shape = tracer.graph, z[0].node.shape
-
-    def value(at: Symbols) -> Symbol:
-        result = tracer.call(activation, function, *z, weights=at, layer=layer)
-        return tracer.conform(function, result, shape)
-
-    tracer.keep_rows_apart(function, h := value(weights), [*z, *weights.values()])
-    if derivative is None:
-        return h
-    slopes = tracer.call(activation, derivative, *z, weights=weights, layer=layer)
-    slopes = slopes if isinstance(slopes, tuple) else (slopes,)
-    if len(slopes) != len(z):
-        raise FormulaError.about(derivative, f"it must return {len(z)} slopes, one for each input")
-    h, pairs = stop_gradient(h), list(zip(z, slopes, strict=True))
-    for name in (learned_name(activation, setting, layer) for setting in activation.learnable):
-        # The function supplies the slopes by its learned settings, one for each element.
-        each = graph.node("variable", (graph.spread(weights[name].node, shape),), shape, name)
-        (slope,) = gradients(graph, [value(weights | {name: Symbol(graph, each)}).node], [each])
-        pairs.append((weights[name], Symbol(graph, slope)))
-    for argument, slope in pairs:
-        h = apply("with_slope", h, argument, slope)
-    return tracer.conform(derivative, h, shape)
+def learned_settings(part: Bound[Any], weights: Mapping[str, Any], layer: int) -> dict[str, Any]:
+    """Take a part's learnable settings from `weights`, as its functions receive them."""
+    settings = {}
+    for setting, learnable in part.learnable.items():
+        entries = tuple(weights[name] for name in learned_names(part, setting, layer))
+        settings[setting] = entries if is_learned_vector(learnable) else entries[0]
+    return settings
 
 
 def sample_losses(

@@ -21,6 +21,8 @@ from nbmlp.network.parameters import (
     STEPPED,
     Parameter,
     Role,
+    by_array,
+    entry_name,
     layer_input,
     name_of,
 )
@@ -81,14 +83,25 @@ def _verify_sizes(network: Network) -> None:
         for parameter in members:
             _verify_parameter(parameter, network)
         require(len({p.name for p in members}) == len(members), f"{group} has a parameter twice")
-    layers = [matrix.shape for matrix in network.groups[COEF]]
-    found = (*(sizes[rows] for rows, _ in layers), sizes[layers[-1][1]])
-    require(found == widths, f"the layer sizes are both {found} and {widths}")
+    for entries in by_array(network.parameters):
+        places = [parameter.entry for parameter in entries]
+        is_whole = places in ([None], list(range(len(entries))))
+        is_even = len({(p.shape, p.role, p.is_trained) for p in entries}) == 1
+        require(is_whole and is_even, f"the entries of {entries[0].name} are no vector")
+    layers = [network.shape_of(matrix) for matrix in network.groups[COEF]]
+    found = (*(rows for rows, _ in layers), layers[-1][1])
+    problem = f"the layer sizes are both {found} and {widths}"
+    require(
+        len(found) == len(widths) and found[0] == widths[0] and found[-1] == widths[-1], problem
+    )
+    for (_, n_affine), n_units, n_outputs in zip(layers, widths[1:], found[1:], strict=True):
+        require(0 < n_units <= n_outputs and n_affine % n_units == 0, problem)
 
 
 def _verify_parameter(parameter: Parameter, network: Network) -> None:
-    name, shape, role, group, layer, start, is_trained, rate = parameter
-    is_named = group.isidentifier() and name in (name_of(group, layer), name_of(group, 0))
+    name, shape, role, group, layer, start, is_trained, rate, entry = parameter
+    names = [entry_name(name_of(group, number), entry) for number in (layer, 0)]
+    is_named = group.isidentifier() and name in names and (entry is None or role == "setting")
     is_placed = _is_below(layer, len(network.widths) - 1) and _is_shape(shape, network.sizes)
     is_cast = role in get_args(Role) and (role == "matrix" or shape[0] == ONE)
     has_numbers = all(x is None or isinstance(x, Real) for x in (start, rate))
@@ -181,7 +194,7 @@ def _verify_inputs(network: Network) -> None:
 def _verify_outputs(network: Network, shapes: Mapping[str, Shape]) -> None:
     sizes, widths = network.sizes, network.widths
     columns = {"raw": widths[-1], "loss": 1, "training_loss": 1}
-    columns |= {layer_input(layer): width for layer, width in enumerate(widths[:-1])}
+    columns |= {layer_input(i): sizes[W.shape[0]] for i, W in enumerate(network.groups[COEF])}
     measured = {parameter.key(STATISTIC) for parameter in network.formulas.statistics}
     require(shapes.keys() >= {*columns, *measured}, "an output is missing")
     columns["prediction"] = network.n_targets

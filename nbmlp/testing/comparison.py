@@ -15,8 +15,9 @@ from nbmlp.graph.planning import plan
 from nbmlp.graph.random import SEED, STEP, Random
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.bound import Bound
-from nbmlp.network.parts import Function
-from nbmlp.network.tracer import Symbols, Tracer, learned_name
+from nbmlp.network.parts import Activation, Function
+from nbmlp.network.settings import is_learned_vector
+from nbmlp.network.tracer import Symbols, Tracer, learned_settings
 
 N_ROWS = 7
 _TOLERANCES = {"float64": (1e-9, 1e-5), "float32": (2e-4, 2e-3)}  # for values, for derivatives
@@ -54,6 +55,8 @@ class Case:
         ``trace(tracer, learned, *inputs)``, if tracing differs from `run`.
     limit : float
         The largest input for which results must be finite.
+    rng : type
+        `Random`, or `Means` for an activation in prediction.
     """
 
     name: str
@@ -64,6 +67,7 @@ class Case:
     multiclass: bool = False
     limit: float = 1e4
     has_derivatives: bool = True
+    rng: type[Random] = Random
 
 
 def compare(case: Case, device: str) -> list[str]:
@@ -100,6 +104,7 @@ class _Compiled:
     def __init__(self, case: Case, placement: Placement) -> None:
         tracer, self._placement = Tracer(case.multiclass), placement
         self._graph = graph = tracer.graph
+        tracer.rng = case.rng(graph)
         symbols = []
         for name, value, _, is_batch in case.inputs:
             shape = BATCH if is_batch else graph.axis(len(value)), graph.axis(value.shape[1])
@@ -135,8 +140,10 @@ class _Compiled:
             return [workspace.read(name) for name in self._results], slopes
 
 
-def _context(args: Sequence[Any]) -> dict[str, Any]:
-    """Stand in for what a solver would tell a constraint."""
+def _context(case: Case, args: Sequence[Any], rng: Random) -> dict[str, Any]:
+    """Give an activation its `rng`, or stand in for what a solver would tell a constraint."""
+    if isinstance(case.part.part, Activation):
+        return {"rng": rng}
     return {"previous": args[0], "learning_rate": 0.1}
 
 
@@ -145,21 +152,45 @@ def _trace(case: Case, tracer: Tracer, learned: Symbols, symbols: list[Symbol]) 
         return case.trace(tracer, learned, *symbols)
 
     def call(function: Function, *args: Any) -> Any:
-        return tracer.call(case.part, function, *args, weights=learned, **_context(args))
+        context = _context(case, args, tracer.rng)
+        return tracer.call(case.part, function, *args, weights=learned, **context)
 
     return case.run(call, tracer.rng, *symbols)
 
 
 def _in_numpy(case: Case, point: dict[str, Array]) -> list[Array]:
-    learned = {name: point[learned_name(case.part, name, 0)] for name in case.part.learnable}
+    learned = learned_settings(case.part, point, 0)
+    vectors = {k: x.per for k, x in case.part.learnable.items() if is_learned_vector(x)}
+    learned |= {k: _of_unit(learned[k], 0) for k, per in vectors.items() if per == "layer"}
+    per_unit = [name for name, per in vectors.items() if per == "unit"]
+    try:
+        return _evaluate(case, point, learned)
+    except ValueError:
+        if not (per_unit and isinstance(case.part.part, Activation)):
+            raise
+    # NumPy's own `interp` takes only a flat vector, so each unit gets a call of its own.
+    n_units = learned[per_unit[0]][0].size
+    results = [
+        _evaluate(case, point, learned | {k: _of_unit(learned[k], unit) for k in per_unit})[0]
+        for unit in range(n_units)
+    ]
+    columns = range(results[0].shape[1])
+    return [np.column_stack([results[column % n_units][:, column] for column in columns])]
+
+
+def _of_unit(entries: Sequence[Array], unit: int) -> tuple[Any, ...]:
+    return tuple(entry[0, unit] for entry in entries)
+
+
+def _evaluate(case: Case, point: dict[str, Array], learned: dict[str, Any]) -> list[Array]:
+    rng = case.rng()
 
     def call(function: Function, *args: Any) -> Any:
-        return case.part.call(
-            function, *args, layer=0, multiclass=case.multiclass, **learned | _context(args)
-        )
+        context = learned | _context(case, args, rng)
+        return case.part.call(function, *args, layer=0, multiclass=case.multiclass, **context)
 
     with np.errstate(all="ignore"):  # np.where evaluates both of its branches
-        results = case.run(call, Random(), *(point[given.name].copy() for given in case.inputs))
+        results = case.run(call, rng, *(point[given.name].copy() for given in case.inputs))
     return [np.asarray(result, dtype=float) for result in results]
 
 

@@ -1,5 +1,6 @@
 """What to compare for each kind of part."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from nbmlp import registry
-from nbmlp.network.bound import Bound, n_pieces
+from nbmlp.graph.random import Means
+from nbmlp.network.activations import activate
+from nbmlp.network.bound import Bound, is_random, n_pieces
 from nbmlp.network.description import count_outputs
 from nbmlp.network.objective import Objective
 from nbmlp.network.parts import Activation, Function, Loss, Part, Regularizer
-from nbmlp.network.tracer import Symbols, Tracer, activate, sample_losses
+from nbmlp.network.tracer import Symbols, Tracer, sample_losses
 from nbmlp.testing.comparison import N_ROWS, Array, Call, Case, ContractError, Input, compare
 
 _WIDTH = 19  # more than any vector holds, and a multiple of none
@@ -29,6 +32,8 @@ def check_part(part: Part, device: str = "cpu") -> list[str]:
 def check_activation(activation: Any, device: str = "cpu") -> list[str]:
     """Check an activation. It must stay finite for inputs of up to ±10,000.
 
+    One that takes `rng` is checked both as it trains and as it predicts.
+
     Parameters
     ----------
     activation : str, callable or Activation
@@ -44,9 +49,9 @@ def check_activation(activation: Any, device: str = "cpu") -> list[str]:
     z = [Input(f"z{i + 1}", _normal(_WIDTH, seed=i)) for i in range(n_pieces(part))]
 
     def trace(tracer: Tracer, learned: Symbols, *z: Any) -> tuple[Any]:
-        return (activate(tracer, part, z, learned, 0),)
+        return (activate(tracer, part, z, learned, 0, tracer.rng),)
 
-    passed = compare(Case("activation", part, z, _calling(part.part.function), trace), device)
+    cases = [Case("activation", part, z, _calling(part.part.function), trace)]
     if combine := part.part.combine:
         W, b = _normal(_WIDTH, _N_TARGETS), _normal(_WIDTH, 1)
         inputs = [
@@ -54,8 +59,13 @@ def check_activation(activation: Any, device: str = "cpu") -> list[str]:
             Input("W", W, True, False),
             Input("b", b, True, False),
         ]
-        passed += compare(Case("combine", part, inputs, _calling(combine)), device)
-    return passed
+        cases.append(Case("combine", part, inputs, _calling(combine)))
+    if is_random(part):
+        cases += [
+            dataclasses.replace(case, name=f"{case.name} in prediction", rng=Means)
+            for case in cases
+        ]
+    return [check for case in cases for check in compare(case, device)]
 
 
 def check_loss(loss: Any, device: str = "cpu") -> list[str]:

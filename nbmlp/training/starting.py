@@ -18,8 +18,8 @@ from nbmlp.network.initialization import (
 )
 from nbmlp.network.parameters import COEF, INTERCEPT, PROJECTION, Weights, layer_input
 from nbmlp.network.parts import Activation
-from nbmlp.network.settings import signature
-from nbmlp.network.tracer import learned_name
+from nbmlp.network.settings import is_learned_vector, signature
+from nbmlp.network.tracer import learned_names
 from nbmlp.network.weights import listed_weights, to_attributes
 from nbmlp.training.capacity import check_fits
 from nbmlp.training.device_input import rows_on_host
@@ -55,8 +55,8 @@ def initial_weights(
             for setting, start in settings[0].items() if settings else ():
                 if setting in activation.part.settings and setting not in signature(init).defaults:
                     continue  # a starting value was given, and `init` has not seen it
-                if (name := learned_name(activation, setting, layer)) in values:  # or it is frozen
-                    values[name][...] = start if values[name].size > 1 else np.mean(start)
+                if setting in activation.learnable and layer < n_hidden:  # or it is frozen
+                    _start_setting(values, activation, setting, layer, start)
         else:
             W, b = glorot_uniform(random_state, *shape, dtype=data.y.dtype)
         if (draw := options.weight_init) is not None:
@@ -68,6 +68,21 @@ def initial_weights(
         if projection := projections.get(layer):
             values[projection.name] = glorot_uniform(random_state, *network.shape_of(projection))[0]
     return values
+
+
+def _start_setting(
+    values: Weights, activation: Bound[Activation], setting: str, layer: int, start: Any
+) -> None:
+    """Fill a learnable setting with what `init` gave: for a vector, a number or a row per entry."""
+    names = learned_names(activation, setting, layer)
+    starts = np.atleast_1d(start) if is_learned_vector(activation.learnable[setting]) else [start]
+    if len(starts) != len(names):
+        raise ValueError(
+            f"The `init` of the {activation.label} must give {len(names)} entries for "
+            f"{setting!r}, not {len(starts)}."
+        )
+    for name, entry in zip(names, starts, strict=True):
+        values[name][...] = entry if values[name].size > 1 else np.mean(entry)
 
 
 def _inputs(
