@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbmlp import registry
-from nbmlp.network.bound import Bound, refuse_conflicts
+from nbmlp.network.bound import Bound, is_random, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
@@ -98,6 +98,9 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
     shared = {r.name for r in design.regularizers} | regularizer_names(source["regularizers"])
     shared |= {"normalization"} if design.normalization else set()
     for layer, activation in enumerate(design.activations):
+        if source["full_batch_solver"] and is_random(activation):
+            what = f"The {activation.label} draws random numbers, so it"
+            raise InvalidParameterError(_needs_batches(what, source))
         mask = design.connectivity[layer] if design.connectivity else None
         is_full = mask is None or mask.all()
         refuse_conflicts(activation, shared if is_full else shared | {"connectivity"})
