@@ -1,9 +1,11 @@
 """A model's weights as a flat vector, and such a vector as named arrays."""
 
+import math
 from typing import Any
 
 from nbmlp.inspection.fitted import Fitted
-from nbmlp.network.weights import held_shape
+from nbmlp.network.parameters import by_array
+from nbmlp.network.weights import stacked_shape
 from nbmlp.training.flat import Vector
 
 
@@ -45,7 +47,10 @@ def split_weights(model: Any, vector: Any) -> dict[str, Vector]:
         vector's order, and are views of it if it is a float64 array.
     """
     fitted = Fitted(model)
-    parts = fitted.layout.unpack(fitted.vector(vector, "vector"))
-    return {
-        p.name: parts[p.name].reshape(held_shape(fitted.network, p)) for p in fitted.layout.shapes
-    }
+    flat, arrays, start = fitted.vector(vector, "vector"), {}, 0
+    for entries in by_array(fitted.layout.shapes):
+        shape = stacked_shape(fitted.network, entries)
+        stop = start + math.prod(shape)
+        arrays[entries[0].name] = flat[start:stop].reshape(shape)
+        start = stop
+    return arrays
