@@ -26,7 +26,8 @@ from nbmlp.estimators.model import KEPT
 from nbmlp.estimators.optimizing import can_be_traced, is_full_batch, rule_for
 from nbmlp.estimators.preparation import draw_weights
 from nbmlp.estimators.scoring import own_scoring
-from nbmlp.estimators.targets import Classes
+from nbmlp.estimators.targets import Classes, KnownLoss
+from nbmlp.network.bound import n_extra_columns
 from nbmlp.network.initialization import without_absent
 from nbmlp.network.parameters import Weights
 from nbmlp.network.weights import with_assigned
@@ -35,18 +36,23 @@ from nbmlp.training.options import Data, Options, new_progress
 from nbmlp.training.solvers.base import Solver
 from nbmlp.training.validation import Judge
 
+_WHOLE_TARGETS = "y must hold one label, or a value of each target, and nothing else"
+
 
 def _own_score(estimator: Any) -> str:
     return "accuracy" if is_classifier(estimator) else "r2"
 
 
-def _refuse_local_settings(estimator: Any) -> None:
+def _refuse_local_settings(estimator: Any, loss: KnownLoss) -> None:
     scorings = None, "loss", "brier", _own_score(estimator)
     for name, is_refused, reason in [
         ("solver", is_full_batch(estimator.solver), "it needs all rows in each step"),
         ("shuffle", not estimator.shuffle, "the rows are shuffled across the partitions"),
         ("average", estimator.average, "each round begins from the replicas' own average"),
         ("normalization", estimator.normalization == "batch", "its statistics cannot be averaged"),
+        ("missing_targets", estimator.missing_targets == "ignore", _WHOLE_TARGETS),
+        ("soft_labels", getattr(estimator, "soft_labels", False), _WHOLE_TARGETS),
+        ("loss", loss and n_extra_columns(loss), _WHOLE_TARGETS),
         ("scoring", estimator.scoring not in scorings, f"pieces add up only for {scorings}"),
     ]:
         if is_refused:
@@ -65,7 +71,7 @@ class ClusterFit(Fit):
 
     def open(self, cleanup: contextlib.ExitStack) -> tuple[Solver, Judge | None]:
         estimator, options = self.estimator, self.options
-        _refuse_local_settings(estimator)
+        _refuse_local_settings(estimator, self.recipe.loss)
         scoring = "score" if estimator.scoring == _own_score(estimator) else own_scoring(estimator)
         self._cluster = cluster = Cluster(cleanup.enter_context(connect()), estimator.n_replicas)
         cleanup.callback(cluster.release)

@@ -5,15 +5,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import ClassifierMixin
+from sklearn.utils import check_consistent_length
 from sklearn.utils.metaestimators import available_if
 
 from nbmlp.estimators import parameters, session
 from nbmlp.estimators.base import BaseMLP, has_stochastic_solver
 from nbmlp.estimators.docstrings import with_shared_docs
+from nbmlp.estimators.gaps import read_with_gaps
 from nbmlp.estimators.model import KEPT, kept_model
 from nbmlp.estimators.predicting import predict
+from nbmlp.estimators.probabilities import as_rows, checked
 from nbmlp.sklearn_private import StrOptions
+from nbmlp.training.residuals import accuracy_of_present
 
 
 @with_shared_docs
@@ -29,6 +34,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         function ``f(y, z)`` of the logits.
     class_weight : dict or "balanced", default=None
         Maps labels to factors for their rows' weights. "balanced" gives each class the same total.
+    soft_labels : bool, default=False
+        Whether a row of y may hold a probability for each class, or one for the second of two.
     {shared}
     classes_ : ndarray of shape (n_classes,)
         The sorted labels, or the column numbers of a multilabel y.
@@ -44,6 +51,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **parameters.CONSTRAINTS,
         "class_weight": [Mapping, StrOptions({"balanced"}), None],
+        "soft_labels": ["boolean"],
     }
     class_weight: Any
     classes_: NDArray[Any]
@@ -89,6 +97,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         dropout: Any = 0.0,
         regularizers: Mapping[Any, Any] | None = None,
         class_weight: Any = None,
+        soft_labels: bool = False,
+        missing_targets: str = "error",
         scoring: Any = None,
         max_time: float | None = None,
         progress: bool = False,
@@ -147,6 +157,31 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         (decisions,) = predict(self, X, "decision")
         return kept_model(self).targets.as_edited(vars(self)).decode(decisions)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute the accuracy: the share of the rows whose every label is predicted rightly.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels. Probabilities stand for the likeliest class. A missing label is left out.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight for each sample.
+
+        Returns
+        -------
+        float
+        """
+        targets = kept_model(self).targets
+        if targets.form.is_soft and (rows := as_rows(_as_array(y))).ndim == 2:
+            y = self.classes_[checked(rows, len(self.classes_)).argmax(axis=1)]
+        elif targets.form.has_gaps and targets.task == "multilabel" and not sparse.issparse(y):
+            y, predictions = read_with_gaps(y), _as_array(self.predict(X))
+            check_consistent_length(y, predictions, sample_weight)
+            return accuracy_of_present(y, predictions, sample_weight)
+        return super().score(X, y, sample_weight)
+
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """Estimate the probability of each class or label.
 
@@ -182,3 +217,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return predict(self, X, output)[0]
         (both,) = predict(self, X, pair)
         return both if len(self.classes_) == 2 else np.full_like(both[:, :1], certainty)
+
+
+def _as_array(y: Any) -> NDArray[Any]:
+    return y.toarray() if sparse.issparse(y) else np.asarray(y)

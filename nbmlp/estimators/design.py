@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nbmlp import registry
 from nbmlp.estimators.optimizing import is_full_batch
-from nbmlp.network.bound import Bound, is_random, refuse_conflicts
+from nbmlp.network.bound import Bound, is_random, n_extra_columns, refuse_conflicts
 from nbmlp.network.layers import Design
 from nbmlp.network.objective import ALPHA
 from nbmlp.network.parts import Activation, Loss, Part, Regularizer
@@ -39,6 +39,10 @@ def read_source(estimator: Any, is_sparse: bool) -> Source:
         source["input_scale_rate"] = float(estimator.input_scale_rate)
     if estimator.frozen_layers is not None and len(estimator.frozen_layers):
         source["frozen_layers"] = list(estimator.frozen_layers)
+    if estimator.missing_targets == "ignore":
+        source["ignores_missing"] = True
+    if getattr(estimator, "soft_labels", False):
+        source["soft_labels"] = True
     return source | {"full_batch_solver": solver, "is_sparse": is_sparse}
 
 
@@ -82,6 +86,10 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
     loss = registry.bind(Loss, source["loss"])
     if loss.part.task not in (None, task):
         raise InvalidParameterError(f"The {loss.label} is for {loss.part.task}, not for {task}.")
+    if task == "classification" and n_extra_columns(loss):
+        raise InvalidParameterError(
+            f"The {loss.label} takes further columns of y, which only a regressor's loss may."
+        )
     for name in ("normalization", "skip_connections"):
         if source[name] and not n_hidden:
             raise InvalidParameterError(
@@ -98,6 +106,8 @@ def bind_design(source: Source, task: str, n_hidden: int) -> Design:
         connectivity=_masks(source["connectivity"], n_hidden + 1),
         input_scale_rate=source.get("input_scale_rate", 0.0),
         frozen=_frozen(source.get("frozen_layers", []), n_hidden + 1),
+        ignores_missing=source.get("ignores_missing", False),
+        has_soft_labels=source.get("soft_labels", False),
     )
     shared = {r.name for r in design.regularizers} | regularizer_names(source["regularizers"])
     shared |= {"normalization"} if design.normalization else set()

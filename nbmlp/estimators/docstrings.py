@@ -86,6 +86,8 @@ _SHARED = """\
     regularizers : dict, default=None
         Maps a name or a penalty function to its main setting, a dict of settings, or a
         `Regularizer`: for example ``{"l1": 1e-5}``.
+    missing_targets : {"error", "ignore"}, default="error"
+        With "ignore", NaN in a regressor's or a multilabel y is left out of the loss and the score.
     scoring : str or callable, default=None
         The validation score: "loss" for minus the loss, "brier" for minus the squared error of a
         classifier's probabilities, a scorer's name, or ``f(model, X, y)``.

@@ -18,6 +18,7 @@ from sklearn.utils.validation import validate_data
 
 from nbmlp.backends.cuda.arrays import DeviceArray
 from nbmlp.backends.placement import Placement
+from nbmlp.estimators.gaps import read_with_gaps
 from nbmlp.estimators.sharing import RowsOf
 from nbmlp.network.weights import is_finite
 from nbmlp.sklearn_private import check_y
@@ -108,6 +109,10 @@ def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
     y = device_input.to_host(y, "y", placement)
     tables.check_structure(y, "y")
     is_numeric = is_regressor(estimator)
+    if estimator.missing_targets == "ignore" and not sparse.issparse(y):
+        has_columns = np.shape(y)[1:] > (1,)
+        if has_columns or is_numeric:
+            return read_with_gaps(y) if has_columns else read_with_gaps(y).ravel()
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             y = check_y(y, multi_output=True, y_numeric=is_numeric, estimator=estimator)

@@ -36,7 +36,8 @@ def find_classes(y: Any) -> NDArray[Any]:
         if not ((values == 0) | (values == 1)).all():
             raise ValueError(
                 "Unknown label type: a 2-D y must hold only 0 and 1, with a column for each "
-                "label. For several multiclass outputs, use MultiOutputClassifier."
+                "label. For several multiclass outputs, use MultiOutputClassifier, and for "
+                "probabilities of classes, soft_labels=True."
             )
         return np.arange(y.shape[1])
     if len(y) == 0:

@@ -11,7 +11,7 @@ import numpy as np
 from nbmlp.estimators.migration import for_this_python, from_format_1
 from nbmlp.estimators.model import KEPT, Model
 from nbmlp.estimators.scaling import Scaling
-from nbmlp.estimators.targets import Classes, Quantities, Targets
+from nbmlp.estimators.targets import PLAIN, Classes, Form, Quantities, Targets
 from nbmlp.graph.random import COUNTER_LIMIT
 from nbmlp.network.description import Network
 from nbmlp.network.parameters import Weights, parameter_of
@@ -41,6 +41,8 @@ def pack(attributes: Mapping[str, Any]) -> dict[str, Any]:
     }
     if model.rule and model.rule.source["solver"] not in tuple(BARE_STATES):  # always at hand
         packed["rule"] = dict(vars(model.rule))
+    if model.targets.form != PLAIN:
+        packed["form"] = tuple(model.targets.form)
     if isinstance(model.targets, Classes):
         saved["_sparse_labels"] = model.targets.is_sparse
     elif model.targets.first_rows is not None:
@@ -67,6 +69,7 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
             "order": None if progress["order"] is None else np.asarray(progress["order"]),
         }
         source, targets = packed["traced_from"], _take_targets(attributes, network)
+        targets = targets._replace(form=Form(*packed.get("form", ())))
     current, dtype = for_this_python(network, source), np.dtype(packed["dtype"])
     model = Model(current, source, dtype, targets, Predictor(current), {}, progress, rule)
     return attributes | {KEPT: model}

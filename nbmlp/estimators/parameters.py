@@ -62,6 +62,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "connectivity": [list, tuple, None],
     "input_scale_rate": [_NON_NEGATIVE],
     "frozen_layers": ["array-like", range, None],
+    "missing_targets": [StrOptions({"error", "ignore"})],
     "replacement": ["boolean"],
     "average": ["boolean", Interval(Integral, 0, None, closed="left"), _DECAY],
     "warmup_steps": [Interval(Integral, 0, None, closed="left")],
@@ -130,6 +131,10 @@ def _refuse_conflicts(given: Mapping[str, Any], incremental: bool) -> None:
         )
     if given["placement"].gpu is None and given["precision"] != "full":
         refuse("precision", "device", "it needs device='cuda'")
+    if given.get("soft_labels") and given["class_weight"] is not None:
+        refuse("class_weight", "soft_labels", "a row has no one class, so use sample_weight")
+    if given.get("soft_labels") and given["missing_targets"] == "ignore":
+        refuse("missing_targets", "soft_labels", "a row needs the probability of every class")
     if given["replacement"] and not given["shuffle"]:
         refuse("replacement", "shuffle", "its batches are random")
     if given["normalization"] == "batch" and given["batch_size"] == 1:

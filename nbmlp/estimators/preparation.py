@@ -7,9 +7,10 @@ from threading import Event
 from typing import Any, cast
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin
 
-from nbmlp.estimators import class_weights, optimizing, parameters
+from nbmlp.estimators import class_weights, gaps, optimizing, parameters
 from nbmlp.estimators.design import (
     bind_activations,
     can_change_unseen,
@@ -17,8 +18,9 @@ from nbmlp.estimators.design import (
     snapshot,
 )
 from nbmlp.estimators.model import Model
-from nbmlp.estimators.targets import Classes, KnownLoss, Quantities, Targets, as_columns
+from nbmlp.estimators.targets import Classes, Form, KnownLoss, Quantities, Targets
 from nbmlp.estimators.tracing import trace
+from nbmlp.network.bound import n_extra_columns
 from nbmlp.network.description import Network
 from nbmlp.network.layers import Design
 from nbmlp.network.parameters import INTERCEPT, Weights
@@ -110,7 +112,10 @@ class Recipe:
 
     def targets(self, known: Targets | None, y: Any, weights: Any, classes: Any = None) -> Targets:
         """Learn the classes or the units from y, or check it against those that are `known`."""
-        is_stream = self.options.is_incremental
+        is_stream, form = self.options.is_incremental, self._form(known)
+        known = known if known is None or known.form == form else known._replace(form=form)
+        if form.has_gaps and y.dtype.kind == "f" and not (known and is_stream) and not issparse(y):
+            gaps.check_every_column(y, sample_weight=weights)
         if isinstance(known, Quantities):
             known.check_units(bool(self.given["scale_target"]), self.loss)
             return known.revised(y, weights, self.loss)
@@ -123,10 +128,21 @@ class Recipe:
         if self.is_classifier:
             if is_stream and classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            return Classes.of(y, classes)
+            return Classes.of(y, classes, form)
+        targets = Quantities.of(y, form)
         if self.given["scale_target"]:
-            return Quantities.scaled(y, weights, bind(Loss, self.given["loss"]), is_stream)
-        return Quantities(as_columns(y).shape[1])
+            return targets.scaled(y, weights, bind(Loss, self.given["loss"]), is_stream)
+        return targets
+
+    def _form(self, known: Targets | None) -> Form:
+        """Say what y may hold. If the loss is not installed, it takes the columns that it did."""
+        n_extra = self._n_extra if self.loss or not known else known.form.n_extra
+        has_gaps = self.given.get("missing_targets") == "ignore"
+        return Form(has_gaps, bool(self.given.get("soft_labels")), n_extra)
+
+    @functools.cached_property
+    def _n_extra(self) -> int:
+        return n_extra_columns(self.loss) if self.loss else 0
 
     def class_factors(self, targets: Targets, data: Data) -> Any:
         """Give the factor for the weights of each class's rows, or None."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils import check_consistent_length, check_random_state, check_scalar
 from sklearn.utils.metaestimators import available_if
 
 from nbmlp.estimators import parameters, session
@@ -16,9 +16,10 @@ from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.model import kept_model
 from nbmlp.estimators.predicting import predict
 from nbmlp.estimators.predictive import Predictive
-from nbmlp.estimators.targets import as_columns, like_y
+from nbmlp.estimators.targets import PLAIN, as_columns, like_y
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.training.device_input import to_host
+from nbmlp.training.residuals import r2_of_present
 from nbmlp.training.tables import as_float
 
 
@@ -99,6 +100,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         max_grad_norm: float | None = None,
         dropout: Any = 0.0,
         regularizers: Mapping[Any, Any] | None = None,
+        missing_targets: str = "error",
         scoring: Any = None,
         max_time: float | None = None,
         progress: bool = False,
@@ -167,6 +169,34 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def _decode(self, prediction: NDArray[Any]) -> NDArray[Any]:
         return kept_model(self).targets.as_edited(vars(self)).decode(prediction)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Compute R², as the mean over the targets.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The inputs.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets. Any that are missing, and columns that are not predicted, are left out.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight for each sample.
+
+        Returns
+        -------
+        float
+        """
+        targets = kept_model(self).targets
+        if targets.form == PLAIN:
+            return super().score(X, y, sample_weight)
+        y = as_columns(y, targets.form)
+        if y.shape[1] == targets.n_targets + targets.form.n_extra:
+            y = y[:, : targets.n_targets]
+        predictions = self.predict(X).reshape(-1, targets.n_targets)
+        check_consistent_length(y, predictions, sample_weight)
+        if y.shape != predictions.shape:
+            raise ValueError(f"y has {y.shape[1]} targets, but the model {targets.n_targets}.")
+        return r2_of_present(y, predictions, sample_weight)
 
     def sample(self, X: Any, n_draws: int = 1, random_state: Any = None) -> NDArray[Any]:
         """Draw targets from each row's distribution. The loss must offer that.

@@ -93,6 +93,15 @@ def measure_for(loss: Bound[Loss], y: NDArray[Any], sample_weight: NDArray[Any] 
     return Scaling(*np.hstack(each))
 
 
+def measure_present(loss: Bound[Loss], y: NDArray[Any], sample_weight: Any) -> Scaling:
+    """Do the same for each target, on the rows that have it."""
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    present = enumerate(~np.isnan(y.T))
+    return Scaling(
+        *np.hstack([measure_for(loss, y[rows, i, None], weights[rows]) for i, rows in present])
+    )
+
+
 def measure(y: NDArray[Any], sample_weight: NDArray[Any] | None, centre: bool) -> Scaling:
     """Find each column's mean and standard deviation or, without `centre`, its mean magnitude."""
     if sample_weight is not None:

@@ -24,8 +24,9 @@ def own_scoring(estimator: Any) -> Scoring:
     """Read a `scoring` that needs no scorer."""
     scoring, loss = estimator.scoring, estimator.loss
     if scoring is None:
-        # Accuracy and R² would undo the choice of another loss, or of weights for the classes.
+        # Accuracy and R² would undo the choice of another loss, of class weights or soft labels.
         is_plain = isinstance(loss, str) and loss in _SCIKIT_LEARN_LOSSES
+        is_plain &= not getattr(estimator, "soft_labels", False)
         return "score" if is_plain and getattr(estimator, "class_weight", None) is None else "loss"
     if scoring == "brier" and not is_classifier(estimator):
         raise InvalidParameterError("scoring='brier' needs a classifier's probabilities.")

@@ -1,5 +1,6 @@
 """What a model knows of y: how to encode it for the loss, and how to decode its own outputs."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,9 +10,9 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from nbmlp.builtins.losses.statistics import one_hot_rows
-from nbmlp.estimators import labels
+from nbmlp.estimators import gaps, labels, probabilities
 from nbmlp.estimators.class_weights import class_totals
-from nbmlp.estimators.scaling import Scaling, may_centre, measure_for, revise
+from nbmlp.estimators.scaling import Scaling, may_centre, measure_for, measure_present, revise
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Task
 from nbmlp.network.parts import Loss
@@ -22,6 +23,27 @@ from nbmlp.training.tables import as_float, as_weights
 
 _REFIT = "Call fit with warm_start=False."
 KnownLoss = Bound[Loss] | None  # a fitted model trains on without the plugin that has its loss
+
+
+class Form(NamedTuple):
+    """What y may hold besides a value for each target.
+
+    Attributes
+    ----------
+    has_gaps : bool
+        Whether a target may be missing.
+    is_soft : bool
+        Whether a classifier's y may hold probabilities.
+    n_extra : int
+        The last columns of y, which the loss takes and does not predict.
+    """
+
+    has_gaps: bool = False
+    is_soft: bool = False
+    n_extra: int = 0
+
+
+PLAIN = Form()
 
 
 class Classes(NamedTuple):
@@ -36,13 +58,17 @@ class Classes(NamedTuple):
     classes: NDArray[Any]
     task: Task
     is_sparse: bool = False
+    form: Form = PLAIN
 
     @classmethod
-    def of(cls, y: Any, declared: Any = None) -> "Classes":
+    def of(cls, y: Any, declared: Any = None, form: Form = PLAIN) -> "Classes":
         """Find the classes in y, unless `partial_fit` has `declared` them."""
+        if form.is_soft and (y := probabilities.as_rows(y)).ndim == 2:
+            numbers = np.arange(y.shape[1])
+            return cls(numbers, labels.task_of(numbers, numbers), form=form)
         is_listed = declared is not None and y.ndim == 1
-        classes = labels.find_classes(column_or_1d(declared) if is_listed else y)
-        return cls(classes, labels.task_of(y, classes), sparse.issparse(y))
+        classes = labels.find_classes(column_or_1d(declared) if is_listed else _no_gaps(y, form))
+        return cls(classes, labels.task_of(y, classes), sparse.issparse(y), form)
 
     @property
     def n_targets(self) -> int:
@@ -58,7 +84,9 @@ class Classes(NamedTuple):
 
     def check_same(self, y: Any) -> None:
         """Refuse a warm start on other classes."""
-        found = labels.find_classes(y)
+        if self.form.is_soft and probabilities.as_rows(y).ndim == 2:
+            return  # `encode` counts them
+        found = labels.find_classes(_no_gaps(y, self.form))
         self._check_task(y)
         if set(found.tolist()) != set(self.classes.tolist()):
             raise ValueError(
@@ -84,10 +112,12 @@ class Classes(NamedTuple):
 
     def encode(self, y: Any, dtype: Any, loss: KnownLoss = None) -> NDArray[Any]:
         """Encode a y that may lack some of the classes."""
+        if self.form.is_soft:
+            return self._probabilities(probabilities.as_rows(y)).astype(dtype, order="C")
         few = None if self.task == "multilabel" else labels.encode_few(y, self.classes, dtype)
         if few is not None:
             return few
-        found = labels.find_classes(y)
+        found = labels.find_classes(_no_gaps(y, self.form))
         self._check_task(y)
         if y.ndim == 2:
             _check_width(len(found), self.n_targets)
@@ -98,6 +128,15 @@ class Classes(NamedTuple):
             )
         return labels.encode(y, self.classes, dtype)
 
+    def _probabilities(self, y: NDArray[Any]) -> NDArray[np.float64]:
+        """Give the probability of each class or, if there are two, of the second."""
+        if self.task == "multilabel":
+            raise ValueError("soft_labels=True needs one class for each row, but y was multilabel.")
+        if y.ndim == 1:
+            y = self._replace(form=PLAIN).encode(y, np.intp) == np.arange(len(self.classes))
+        rows = probabilities.checked(y, len(self.classes))
+        return rows if self.task == "multiclass" else rows[:, -1:] * (len(self.classes) == 2)
+
     def decode(self, decisions: NDArray[Any]) -> Any:
         numbers = decisions.astype(int)
         if self.task != "multilabel":
@@ -106,8 +145,8 @@ class Classes(NamedTuple):
 
     def summarize(self, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return targets as the loss sees them, and weights, that stand for the training data."""
-        if self.task != "multiclass":
-            return _every_row(data)
+        if self.task != "multiclass" or self.form.is_soft:
+            return _every_row(data.y, data.sample_weight, self.form)
         return one_hot_rows(self.n_targets), class_totals(data, self.n_targets)
 
 
@@ -125,29 +164,51 @@ class Quantities(NamedTuple):
     n_targets: int
     scaling: Scaling | None = None
     first_rows: NDArray[Any] | None = None
+    form: Form = PLAIN
 
     @property
     def task(self) -> Task:
         return "regression"
 
     @classmethod
-    def scaled(cls, y: Any, sample_weight: Any, loss: Bound[Loss], is_stream: bool) -> "Quantities":
+    def of(cls, y: Any, form: Form) -> "Quantities":
+        n_columns = as_columns(y, form).shape[1]
+        if n_columns <= form.n_extra:
+            raise ValueError(
+                f"The loss takes {form.n_extra} more columns of y than it predicts, but y has "
+                f"only {n_columns}. Put those after the targets, as np.column_stack does."
+            )
+        return cls(n_columns - form.n_extra, form=form)
+
+    def predicted(self, y: Any) -> NDArray[Any]:
+        """Check y, and give its columns that are predicted."""
+        y = as_columns(y, self.form)
+        _check_width(y.shape[1], self.n_targets + self.form.n_extra)
+        return y[:, : self.n_targets]
+
+    def scaled(
+        self, y: Any, sample_weight: Any, loss: Bound[Loss], is_stream: bool
+    ) -> "Quantities":
         """Choose units that suit a loss. A stream's first rows may be too few to fix them."""
-        y = as_float(as_columns(y), np.float64, "y")
-        scaling = measure_for(loss, y, as_weights(sample_weight, y))
-        first_rows = np.empty((0, y.shape[1] + 1)) if is_stream else None
-        return cls(y.shape[1], scaling, first_rows).revised(y, sample_weight, loss)
+        targets = as_float(self.predicted(y), np.float64, "y")
+        measure = measure_present if self.form.has_gaps else measure_for
+        scaling = measure(loss, targets, as_weights(sample_weight, targets))
+        first_rows = np.empty((0, self.n_targets + 1)) if is_stream else None
+        return self._replace(scaling=scaling, first_rows=first_rows).revised(y, sample_weight, loss)
 
     def revised(self, y: Any, sample_weight: Any, loss: KnownLoss) -> "Quantities":
         """Correct units that are not yet final, in view of further rows."""
         if self.first_rows is None or self.scaling is None or loss is None:
             return self
-        y = as_float(as_columns(y), np.float64, "y")
-        _check_width(y.shape[1], self.n_targets)
+        y = as_float(self.predicted(y), np.float64, "y")
+        if self.form.has_gaps and np.isnan(y).all(axis=0).any():
+            return self
+        y = gaps.filled(y) if self.form.has_gaps else y
         weights = as_weights(sample_weight, y)
         rows = np.column_stack([y, np.ones(len(y)) if weights is None else weights])
         latest = rows[rows[:, -1] > 0]
-        return Quantities(self.n_targets, *revise(self.scaling, self.first_rows, latest, loss))
+        scaling, first_rows = revise(self.scaling, self.first_rows, latest, loss)
+        return self._replace(scaling=scaling, first_rows=first_rows)
 
     def check_units(self, scale_target: bool, loss: KnownLoss) -> None:
         """Refuse to carry on with parameters that call for other units."""
@@ -170,11 +231,19 @@ class Quantities(NamedTuple):
         if self.scaling is None:
             return self
         scaling = Scaling(attributes["target_offset_"], attributes["target_scale_"])
-        return Quantities(self.n_targets, scaling, self.first_rows)
+        return Quantities(self.n_targets, scaling, self.first_rows, self.form)
 
     def encode(self, y: Any, dtype: Any, loss: KnownLoss = None) -> NDArray[Any]:
-        y = as_columns(y)
-        _check_width(y.shape[1], self.n_targets)
+        if self.form == PLAIN:
+            return self._scaled(self.predicted(y), dtype, loss)
+        targets, extra = self.predicted(y), as_columns(y, self.form)[:, self.n_targets :]
+        if np.isnan(extra).any():
+            raise ValueError("y has NaN in a column that the loss takes and does not predict.")
+        encoded = self._scaled(gaps.filled(targets), dtype, loss)
+        encoded = np.where(np.isnan(targets), np.nan, encoded)
+        return np.hstack([encoded, as_float(extra, dtype, "y")])
+
+    def _scaled(self, y: NDArray[Any], dtype: Any, loss: KnownLoss) -> NDArray[Any]:
         encoded = as_float(y, dtype, "y")  # also refuses what the type could not hold
         check_range(encoded, loss)  # before scaling too, so that an error quotes the user's value
         if self.scaling:
@@ -187,14 +256,19 @@ class Quantities(NamedTuple):
         return like_y(self.scaling.undo(prediction) if self.scaling else prediction)
 
     def summarize(self, data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
-        return _every_row(data)
+        return _every_row(data.y[:, : self.n_targets], data.sample_weight, self.form)
 
 
 Targets = Classes | Quantities
 
 
-def _every_row(data: Data) -> tuple[NDArray[Any], NDArray[Any]]:
-    return data.y, np.ones(len(data.y)) if data.sample_weight is None else data.sample_weight
+def _every_row(y: NDArray[Any], weights: Any, form: Form) -> tuple[NDArray[Any], NDArray[Any]]:
+    return gaps.filled(y) if form.has_gaps else y, np.ones(len(y)) if weights is None else weights
+
+
+def _no_gaps(y: Any, form: Form) -> Any:
+    """Put 0 for the missing labels of a multilabel y."""
+    return np.nan_to_num(y) if form.has_gaps and y.ndim == 2 and not sparse.issparse(y) else y
 
 
 def _check_width(n_columns: int, n_targets: int) -> None:
@@ -205,11 +279,12 @@ def _check_width(n_columns: int, n_targets: int) -> None:
         )
 
 
-def as_columns(y: Any) -> NDArray[Any]:
+def as_columns(y: Any, form: Form = PLAIN) -> NDArray[Any]:
     """Check a regressor's y, and give it an axis of targets."""
     is_plain = type(y) is np.ndarray and y.dtype.kind in "iuf" and y.ndim in (1, 2) and y.size
     if not (is_plain and is_finite(y)):  # an earlier check lets through strings, and None
-        y = check_array(y, ensure_2d=False, input_name="y")
+        read = functools.partial(check_array, ensure_2d=False, input_name="y")
+        y = gaps.read_with_gaps(y) if form.has_gaps else read(y)
     return y.reshape(len(y), -1)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nbmlp.graph.tracing import FormulaError
-from nbmlp.network.parts import Activation, Function, Part, Regularizer
+from nbmlp.network.parts import Activation, Function, Loss, Part, Regularizer
 from nbmlp.network.settings import REQUIRED, Learnable, complete, is_learned_vector, signature
 
 
@@ -127,3 +127,8 @@ def n_pieces(activation: Bound[Activation]) -> int:
             function, f"an activation needs at least one input, not {pieces!r}"
         )
     return int(pieces)
+
+
+def n_extra_columns(loss: Bound[Loss]) -> int:
+    """Count the columns of y that a loss takes after y and z, and does not predict."""
+    return max(0, len(signature(loss.part.function).inputs or ()) - 2)

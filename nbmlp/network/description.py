@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
-from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, Node, freeze
+from nbmlp.graph.nodes import BATCH, ONE, Frozen, Graph, freeze
 from nbmlp.graph.operations import chain
 from nbmlp.graph.symbols import Symbol
-from nbmlp.network.bound import Bound
+from nbmlp.network.bound import Bound, n_extra_columns
 from nbmlp.network.layers import Design, Layers
 from nbmlp.network.objective import PENALTY_SHARE, training_outputs
 from nbmlp.network.parameters import COEF, INTERCEPT, MASK, Parameter, layer_input, penalty_term
@@ -153,15 +153,19 @@ def describe_network(task: Task, widths: Sequence[int], design: Design) -> Netwo
     widths.append(count_outputs(loss, n_targets, task == "multiclass"))
     tracer = Tracer(task == "multiclass", design.frozen)
     graph, layers = tracer.graph, Layers(tracer, widths, design)
-    x, y, sample_weight = _batch(graph, task, layers.axes[0], graph.axis(n_targets))
+    x, sample_weight = _rows_of(graph, "X", layers.axes[0]), _rows_of(graph, "sample_weight", ONE)
+    y = targets_of(
+        graph, task, graph.axis(n_targets + n_extra_columns(loss)), design.has_soft_labels
+    )
 
     *inputs, z = layers.forward(layers.weights, x)
-    losses = sample_losses(tracer, loss, y, z, layers.weights)
+    losses = sample_losses(tracer, loss, y, z, layers.weights, design.ignores_missing)
     outputs = {"raw": z.node, "loss": chain(losses, sample_weight).node}
     outputs |= {layer_input(i): h.node for i, h in enumerate(inputs)}
     if link := loss.part.link:
         result = tracer.call(loss, link, z, weights=layers.weights)
-        linked = tracer.conform(link, result, y.node.shape)
+        columns = ONE if task == "binary" else graph.axis(n_targets)
+        linked = tracer.conform(link, result, (BATCH, columns))
         tracer.keep_rows_apart(link, linked, [z])
         outputs["prediction"] = linked.node
     outputs |= training_outputs(layers, (x, y, sample_weight), losses)
@@ -193,17 +197,13 @@ def count_outputs(loss: Bound[Loss], n_targets: int, multiclass: bool) -> int:
     return int(n_outputs)
 
 
-def _rows_of(graph: Graph, table: str, axis: str) -> Node:
-    return graph.node("batch", (), (BATCH, axis), table)
+def _rows_of(graph: Graph, table: str, axis: str) -> Symbol:
+    return Symbol(graph, graph.node("batch", (), (BATCH, axis), table))
 
 
-def targets_of(graph: Graph, task: Task, axis: str) -> Node:
+def targets_of(graph: Graph, task: Task, axis: str, is_soft: bool) -> Symbol:
     """Make a batch's y, as the loss sees it."""
-    if task == "multiclass":  # the table holds class numbers, and one-hot rows are never stored
-        return graph.apply("equal", _rows_of(graph, "y", ONE), graph.index(axis, 1))
+    if task == "multiclass" and not is_soft:  # class numbers: one-hot rows are never stored
+        numbers = _rows_of(graph, "y", ONE).node
+        return Symbol(graph, graph.apply("equal", numbers, graph.index(axis, 1)))
     return _rows_of(graph, "y", ONE if task == "binary" else axis)
-
-
-def _batch(graph: Graph, task: Task, features: str, targets: str) -> tuple[Symbol, Symbol, Symbol]:
-    x, y = _rows_of(graph, "X", features), targets_of(graph, task, targets)
-    return Symbol(graph, x), Symbol(graph, y), Symbol(graph, _rows_of(graph, "sample_weight", ONE))

@@ -41,6 +41,8 @@ class Design(NamedTuple):
         The factor for the steps of a learned scale of each feature, or 0 for no such scale.
     frozen : sequence of int
         The layers that stay as they are.
+    ignores_missing, has_soft_labels : bool
+        Whether y may hold NaN, and whether it holds a probability for each class.
     """
 
     activations: Sequence[Bound[Activation]]
@@ -51,6 +53,8 @@ class Design(NamedTuple):
     connectivity: Sequence[NDArray[np.bool_] | None] = ()
     input_scale_rate: float = 0.0
     frozen: Sequence[int] = ()
+    ignores_missing: bool = False
+    has_soft_labels: bool = False
 
 
 class Layers:

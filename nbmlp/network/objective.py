@@ -80,7 +80,7 @@ def penalties(layers: Layers, weights: Symbols) -> list[Symbol]:
 
 def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -> dict[str, Node]:
     """Trace a step on the batch (x, y, sample_weight), whose losses in prediction are `plain`."""
-    tracer, weights = layers.tracer, layers.weights
+    tracer, weights, design = layers.tracer, layers.weights, layers.design
     x, y, sample_weight = _perturbed(layers, clean)
     first_stream, shares = tracer.rng.n_streams, sample_weight * scalar(tracer.graph, PER_WEIGHT)
     differs = x is not clean[0] or layers.differs_in_training
@@ -89,7 +89,7 @@ def training_outputs(layers: Layers, clean: tuple[Symbol, ...], plain: Symbol) -
         tracer.rng.n_streams, losses = first_stream, plain
         if differs or at is not weights:
             z = layers.forward(at, x, shares)[-1]
-            losses = sample_losses(tracer, layers.design.loss, y, z, at)
+            losses = sample_losses(tracer, design.loss, y, z, at, design.ignores_missing)
         return [chain(losses, shares), *penalties(layers, at)]
 
     data_term, *others = terms(weights, x, y)

@@ -149,7 +149,9 @@ class Loss(Part):
     ----------
     function : str or callable
         A registered name, or ``f(y, z)``, per element or per row. A classifier's `y` is one-hot, or
-        has a yes-or-no column per label; ask for ``multiclass`` to tell which.
+        has a yes-or-no column per label; ask for ``multiclass`` to tell which. Each further
+        positional argument of a regressor's loss is one of the last columns of the user's y, such
+        as an exposure, which is not predicted.
     task : {"classification", "regression"}, optional
         The only kind of estimator that may use the loss.
     link : callable, optional

@@ -8,7 +8,8 @@ from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
 from nbmlp.graph.random import Random
 from nbmlp.graph.symbols import Symbol, scalar
 from nbmlp.graph.tracing import FormulaError, trace
-from nbmlp.network.bound import Bound
+from nbmlp.network.bound import Bound, n_extra_columns
+from nbmlp.network.missing import find_missing, leave_out
 from nbmlp.network.parameters import Parameter, Role, entry_name, name_of
 from nbmlp.network.parts import Function, Loss
 from nbmlp.network.settings import is_learned_vector
@@ -137,15 +138,43 @@ def learned_settings(part: Bound[Any], weights: Mapping[str, Any], layer: int) -
 
 
 def sample_losses(
-    tracer: Tracer, loss: Bound[Loss], y: Symbol, z: Symbol, weights: Symbols
+    tracer: Tracer,
+    loss: Bound[Loss],
+    y: Symbol,
+    z: Symbol,
+    weights: Symbols,
+    ignores_missing: bool = False,
 ) -> Symbol:
-    """Compute a column with each sample's loss."""
+    """Compute a column with each sample's loss. `y` ends with any unpredicted columns."""
     function, graph = loss.part.function, tracer.graph
+    y, extra = _split_columns(y, n_extra_columns(loss))
     if y.node.shape[1] == ONE and graph.sizes[z.node.shape[1]] == 1:
         z = z.sum(axis=1, keepdims=True)  # a column is computed many rows at a time
-    result = tracer.call(loss, function, y, z, weights=weights)
+    if ignores_missing:
+        is_missing, filled = find_missing(graph, y.node)
+        y = Symbol(graph, filled)
+    result = tracer.call(loss, function, y, z, *extra, weights=weights)
+    others = [z, *extra, *weights.values()]
     if isinstance(result, Symbol):
-        tracer.keep_rows_apart(function, result, [y, z, *weights.values()])
-        if result.node.shape[0] == BATCH:
-            return Symbol(graph, graph.fold("sum", result.node, 1))
-    raise FormulaError.about(function, "a loss must return a value for each element or each row")
+        tracer.keep_rows_apart(function, result, [y, *others])
+    if not isinstance(result, Symbol) or result.node.shape[0] != BATCH:
+        raise FormulaError.about(
+            function, "a loss must return a value for each element or each row"
+        )
+    terms = result.node
+    if ignores_missing:
+        if graph.sizes[terms.shape[1]] < graph.sizes[filled.shape[1]]:
+            raise ValueError(
+                f"missing_targets='ignore' cannot be used with the {loss.label}, which has one "
+                "value for all the targets of a row. It needs a value for each."
+            )
+        terms = leave_out(graph, terms, filled, is_missing, {other.node for other in others})
+    return Symbol(graph, graph.fold("sum", terms, 1))
+
+
+def _split_columns(y: Symbol, n_extra: int) -> tuple[Symbol, list[Symbol]]:
+    if not n_extra:
+        return y, []
+    width = y.graph.sizes[y.node.shape[1]]
+    columns = range(width - n_extra, width)
+    return y[:, : columns[0]], [y[:, i : i + 1].sum(axis=1, keepdims=True) for i in columns]

@@ -20,7 +20,7 @@ from nbmlp.graph.random import Means
 from nbmlp.graph.symbols import Symbol
 from nbmlp.inspection.fitted import model_of
 from nbmlp.network.activations import activate
-from nbmlp.network.bound import Bound, n_pieces
+from nbmlp.network.bound import Bound, n_pieces, n_extra_columns
 from nbmlp.network.description import count_outputs
 from nbmlp.network.parameters import Weights
 from nbmlp.network.parts import Activation, Loss
@@ -163,10 +163,12 @@ class FormulaDisplay:
         """
         part, row = registry.bind(Loss, loss), _numbers(y, "y")
         name = f"{part.name}, y = {', '.join(f'{target:g}' for target in row)}"
-        if (valid := part.part.valid_targets) and not np.all(part.call(valid, row[None])):
+        predicted = row[: len(row) - n_extra_columns(part)]
+        valid = part.part.valid_targets
+        if not len(predicted) or (valid and not np.all(part.call(valid, predicted[None]))):
             raise ValueError(f"The {part.label} cannot take y={y!r}.")
         multiclass = part.part.task == "classification" and len(row) > 1
-        width = count_outputs(part, len(row), multiclass)
+        width = count_outputs(part, len(predicted), multiclass)
         _check_index("output", output, width)
         sweep = _Sweep(z, width, output, multiclass)
         target = sweep.constant("y", row)

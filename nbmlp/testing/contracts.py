@@ -10,7 +10,7 @@ import numpy as np
 from nbmlp import registry
 from nbmlp.graph.random import Means
 from nbmlp.network.activations import activate
-from nbmlp.network.bound import Bound, is_random, n_pieces
+from nbmlp.network.bound import Bound, is_random, n_extra_columns, n_pieces
 from nbmlp.network.description import count_outputs
 from nbmlp.network.objective import Objective
 from nbmlp.network.parts import Activation, Function, Loss, Optimizer, Part, Regularizer
@@ -92,15 +92,18 @@ def check_loss(loss: Any, device: str = "cpu") -> list[str]:
     task, link = part.part.task, part.part.link
     limit = 1e4 if task == "classification" or (task == "regression" and not link) else _LINK_LIMIT
 
+    n_extra = n_extra_columns(part)
+
     def run(call: Call, rng: Any, y: Array, z: Array) -> tuple[Array]:
-        return (np.reshape(call(part.part.function, y, z), (N_ROWS, -1)).sum(axis=1),)
+        y, *extra = np.hsplit(y, range(y.shape[1] - n_extra, y.shape[1]))
+        return (np.reshape(call(part.part.function, y, z, *extra), (N_ROWS, -1)).sum(axis=1),)
 
     def trace(tracer: Tracer, learned: Symbols, y: Any, z: Any) -> tuple[Any]:
         return (sample_losses(tracer, part, y, z, learned),)
 
     for name, y, multiclass in _targets(part):
         z = Input("z", _normal(count_outputs(part, y.shape[1], multiclass)))
-        inputs = [Input("y", y, is_free=False), z]
+        inputs = [Input("y", _with_extra_columns(part, y, z.value), is_free=False), z]
         passed += compare(Case(name, part, inputs, run, trace, multiclass, limit), device)
         if link:
             case = Case(f"{name} link", part, [z], _calling(link), None, multiclass, limit, False)
@@ -155,6 +158,18 @@ def _calling(function: Function, with_rng: bool = False) -> Function:
         return result if isinstance(result, tuple) else (result,)
 
     return run
+
+
+@np.errstate(all="ignore")
+def _with_extra_columns(loss: Bound[Loss], y: Array, z: Array) -> Array:
+    """Add the columns that a loss does not predict: flags, or if it cannot take 0, exposures."""
+    flags = [np.arange(N_ROWS)[:, None] % 2.0] * n_extra_columns(loss)
+    if (
+        flags
+        and not np.isfinite(loss.call(loss.part.function, y, z, *flags, multiclass=False)).all()
+    ):
+        flags = [flag + 0.5 for flag in flags]
+    return np.hstack([y, *flags])
 
 
 def _targets(loss: Bound[Loss]) -> Iterator[tuple[str, Array, bool]]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from nbmlp.graph.calls import Plan
-from nbmlp.graph.nodes import Graph, Node
+from nbmlp.graph.nodes import ONE, Graph, Node, ancestors
 from nbmlp.graph.planning import plan
 from nbmlp.graph.symbols import Symbol
 from nbmlp.network.description import Formulas, Task, targets_of
@@ -35,8 +35,11 @@ def output_of(graph: Graph, nodes: dict[str, Node], task: Task, name: str) -> No
     arguments = task, Symbol(graph, nodes["raw"]), linked
     if name == "brier":
         p = _prediction(*arguments)
-        y = Symbol(graph, targets_of(graph, task, p.node.shape[1]))
-        return np.sum((p - y) ** 2, axis=1, keepdims=True).node
+        tables = [node for node in ancestors([nodes["loss"]]) if node.op == "batch"]
+        is_soft = any(table.detail == "y" and table.shape[1] != ONE for table in tables)
+        y = targets_of(graph, task, p.node.shape[1], is_soft)
+        errors: Any = np.where(np.isnan(y), 0, (p - y) ** 2)
+        return errors.sum(axis=1, keepdims=True).node
     if name in PAIRS:
         no, yes = (graph.fold("sum", side(*arguments).node, 1) for side in PAIRS[name])
         return graph.apply("where", graph.index(PAIR, 1), yes, no)

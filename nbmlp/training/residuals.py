@@ -1,4 +1,4 @@
-"""R², from summaries of some rows that can be pooled with those of others."""
+"""R², from summaries of rows that can be pooled with others', and scores of a y with gaps."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,3 +34,26 @@ def pooled(pieces: Sequence[Any], weights: Sequence[float]) -> float:
     variance = within + np.average((means - mean) ** 2, 0, weights)
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(np.where(variance > 0, 1 - error / variance, error == 0).mean())
+
+
+def r2_of_present(y: NDArray[Any], prediction: NDArray[Any], weights: Any) -> float:
+    """Average each target's R² on the rows that have it, if there are two."""
+    if not (is_missing := np.isnan(y)).any():
+        return pooled([Residuals.of(y, prediction, weights)], [1])
+    weights, scores = np.ones(len(y)) if weights is None else np.asarray(weights), []
+    for column, rows in enumerate(~is_missing.T & (weights > 0)):
+        if rows.sum() > 1:
+            scores.append(r2_of_present(y[rows, column], prediction[rows, column], weights[rows]))
+    if not scores:
+        raise ValueError("R² needs two values of some target, but y has no more than one.")
+    return float(np.mean(scores))
+
+
+def accuracy_of_present(y: NDArray[Any], prediction: NDArray[Any], weights: Any) -> float:
+    """Find the share of the rows with a label in which every label that is present is right."""
+    is_missing = np.isnan(y)
+    weights = ~is_missing.all(axis=1) * (1 if weights is None else np.asarray(weights))
+    if not weights.any():
+        raise ValueError("No row of y has a label to score.")
+    is_right = ((prediction == y) | is_missing).all(axis=1)
+    return float((weights * is_right).sum(dtype=float) / weights.sum(dtype=float))

@@ -13,7 +13,7 @@ from nbmlp.network.parameters import Weights
 from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
 from nbmlp.training.outputs import output_plan
-from nbmlp.training.residuals import Residuals, pooled
+from nbmlp.training.residuals import accuracy_of_present, r2_of_present
 from nbmlp.training.selection import Rows, is_sparse
 from nbmlp.training.tables import bind_data
 
@@ -40,7 +40,7 @@ def split(
     n_samples = len(data.y)
     n_held_out = math.ceil(fraction * n_samples)
     if task in ("binary", "multiclass"):
-        training, held_out = _stratified(data.y[:, 0].astype(np.int32), n_held_out, random_state)
+        training, held_out = _stratified(_likeliest(data.y), n_held_out, random_state)
     else:
         held_out, training = np.split(random_state.permutation(n_samples), [n_held_out])
     if len(held_out) < 2:
@@ -55,6 +55,11 @@ def split(
                 "Change it, or set early_stopping=False."
             )
     return training, held_out
+
+
+def _likeliest(y: NDArray[Any]) -> NDArray[np.int32]:
+    """Give each row's class, whether y holds its number or probabilities."""
+    return (np.rint(y[:, 0]) if y.shape[1] == 1 else y.argmax(axis=1)).astype(np.int32)
 
 
 def _stratified(
@@ -114,7 +119,8 @@ class Validator:
         self._scoring = scoring(rows) if callable(scoring) else scoring
         self._workspace, self._is_separate = workspace, rows is None
         rows = np.arange(len(data.y)) if rows is None else rows
-        self._rows, self._y = rows, data.y[rows]
+        width = 1 if network.task == "multiclass" else network.n_targets  # that of a decision
+        self._rows, self._y = rows, data.y[rows, :width]
         self._output = "brier" if scoring == "brier" else "decision"
         plan = output_plan(network.formulas, (self._output,), is_sparse(data.X), tally="loss")
         self._routine = workspace.load(plan, min(len(rows), workspace.block_rows))
@@ -122,14 +128,18 @@ class Validator:
         self._weights = None if data.sample_weight is None else data.sample_weight[rows]
         self._total = len(rows) if self._weights is None else float(self._weights.sum(dtype=float))
         is_accuracy = scoring == "score" and not self._is_regression
-        self.baseline = self._mean(self._is_commonest()) if is_accuracy else -np.inf
+        self.baseline = self._accuracy(self._commonest()) if is_accuracy else -np.inf
 
-    def _is_commonest(self) -> NDArray[np.bool_]:
+    def _commonest(self) -> NDArray[Any]:
         if self._y.shape[1] == 1:  # sorting, as below, would take several times the memory
-            groups = self._y[:, 0].astype(np.intp)
-        else:
-            groups = np.unique(self._y, axis=0, return_inverse=True)[1].ravel()
-        return groups == np.bincount(groups, self._weights).argmax()
+            return np.bincount(self._y[:, 0].astype(np.intp), self._weights).argmax(keepdims=True)
+        kinds, groups = np.unique(np.nan_to_num(self._y), axis=0, return_inverse=True)
+        return kinds[np.bincount(groups.ravel(), self._weights).argmax()]
+
+    def _accuracy(self, decisions: NDArray[Any]) -> float:
+        if self._y.shape[1] > 1:
+            return accuracy_of_present(self._y, decisions, self._weights)
+        return self._mean((decisions == self._y)[:, 0])
 
     def _mean(self, values: NDArray[Any]) -> float:
         weights = values if self._weights is None else self._weights * values
@@ -153,8 +163,8 @@ class Validator:
         if self._scoring == "brier":
             return Scores(-self._mean(decisions[:, 0]), loss)
         if self._is_regression:
-            return Scores(pooled([Residuals.of(self._y, decisions, self._weights)], [1]), loss)
-        return Scores(self._mean((decisions == self._y).all(axis=1)), loss)
+            return Scores(r2_of_present(self._y, decisions, self._weights), loss)
+        return Scores(self._accuracy(decisions), loss)
 
 
 def separate_validator(

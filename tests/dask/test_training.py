@@ -1,6 +1,7 @@
 """Training and predicting on a cluster of worker processes."""
 
 import gc
+import copy
 import pickle
 import time
 
@@ -290,3 +291,25 @@ def test_more_replicas_than_rows_train():
 def test_a_setting_that_cannot_be_distributed_is_refused_by_name(params):
     with pytest.raises(ValueError, match=f"{next(iter(params))}=.* cannot be distributed"):
         distributed(**params).fit(cut(X), cut(Y))
+
+
+@pytest.mark.parametrize("solver", ["muon", "lion"])
+def test_other_optimizers_train_and_leave_a_frozen_layer(solver):
+    model = distributed(solver=solver, hidden_layer_sizes=(7, 5), warm_start=True, n_replicas=3)
+    before = copy.deepcopy(model.fit(cut(X), cut(Y)))
+    model.set_params(frozen_layers=[0]).fit(cut(X), cut(Y))
+    assert_array_equal(model.coefs_[0], before.coefs_[0])
+    assert model.loss_ < before.loss_curve_[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        ("regression", {"missing_targets": "ignore"}),
+        ("regression", {"loss": "censored"}),
+        ("multiclass", {"soft_labels": True}),
+    ],
+)
+def test_partial_targets_are_refused_by_name(kind, params):
+    with pytest.raises(ValueError, match=f"{next(iter(params))}=.* cannot be distributed"):
+        distributed(kind, **params).fit(cut(X), cut(X[:, :2]))
