@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import platform
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -35,8 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return command
 
     add("plugins", _plugins, "list every activation, loss and regularizer")
-    check = add("check", _check, "run the contract checks on a part, or check a GPU")
-    check.add_argument("name", metavar="NAME", nargs="?", help="a part; without one, the GPU")
+    check = add("check", _check, "run the contract checks on a part or a package, or check a GPU")
+    check.add_argument(
+        "name",
+        metavar="NAME",
+        nargs="?",
+        help="a part, or a package of parts; without one, the GPU",
+    )
     add_device_argument(check)
     check.add_argument(
         "--time-limit",
@@ -82,21 +88,36 @@ def _settings(entry: registry.Entry) -> str:
 
 def _check(arguments: argparse.Namespace) -> int:
     if arguments.name is not None:
-        return _check_part(arguments)
+        return _check_parts(arguments)
     if Placement.parse(arguments.device).gpu is None:
-        advice = "name a part from `nbmlp plugins`, or check a GPU with `nbmlp check --device cuda`"
+        advice = "name a part or a package, or check a GPU with `nbmlp check --device cuda`"
         print(f"error: {advice}", file=sys.stderr)
         return 2
     return checkup.run(arguments.device, arguments.time_limit)
 
 
-def _check_part(arguments: argparse.Namespace) -> int:
-    entries, status = registry.catalogue().entries, 0
+def _normalized(package: str) -> str:
+    """Write a package's name so that spellings which pip takes for the same are equal."""
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def _check_parts(arguments: argparse.Namespace) -> int:
+    """Check the parts with a name or, if there are none, those of the package with it."""
+    entries, failures = registry.catalogue()
     matches = [entry for entry in entries if entry.name == arguments.name]
+    broken = []
     if not matches:
-        advice = suggest(arguments.name, {entry.name for entry in entries})
-        print(f"error: no part is named {arguments.name!r}. {advice}", file=sys.stderr)
+        wanted = _normalized(arguments.name)
+        matches = [entry for entry in entries if _normalized(entry.package) == wanted]
+        broken = [failure for failure in failures if _normalized(failure.package) == wanted]
+    if not matches and not broken:
+        names = {entry.name for entry in entries} | {entry.package for entry in entries}
+        advice = suggest(arguments.name, names)
+        print(f"error: no part or package is named {arguments.name!r}. {advice}", file=sys.stderr)
         return 2
+    for failure in broken:
+        print(f"FAIL  {failure}")
+    status = 1 if broken else 0
     for kind, name, package, _ in matches:
         print(f"{kind.kind} {name} ({package})")
         try:

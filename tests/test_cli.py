@@ -40,12 +40,29 @@ def test_plugins_lists_packages_settings_clashes_and_failures(install, capsys):
         ("naive", 1, "FAIL  activation 'naive', activation, float64: the value is inf"),
         ("tanh", 1, "claimed by the packages nbmlp and mine"),
         ("snek", 2, "Did you mean 'snake'"),
+        ("nbmlp-snake", 0, "activation snake (nbmlp-snake)"),
+        ("NBMLP_snake", 0, "activation snake (nbmlp-snake)"),
+        ("nbmlp-snek", 2, "Did you mean 'nbmlp-snake'"),
     ],
 )
 def test_check(install, capsys, name, status, text):
     install("mine", PLUGIN)
     assert main(["check", name]) == status
     assert text in "".join(capsys.readouterr())
+
+
+def test_check_takes_every_part_of_a_package(install, capsys):
+    install("mine", PLUGIN)
+    assert main(["check", "mine"]) == 1
+    headings = [line for line in capsys.readouterr().out.splitlines() if line[0] != " "]
+    assert headings == ["activation naive (mine)", "activation tanh (mine)"]
+
+
+def test_check_fails_a_package_that_cannot_be_loaded(install, capsys):
+    install("broken", "import no_such_module")
+    with pytest.warns(nbmlp.PluginWarning):
+        assert main(["check", "broken"]) == 1
+    assert "failed to load: ModuleNotFoundError" in capsys.readouterr().out
 
 
 def test_check_needs_a_name_or_a_gpu(capsys):
