@@ -3,17 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
+from nbmlp.graph.curves import horner
+from nbmlp.graph.special import positive_erfcx
+
 _STIRLING_SHIFT = 6  # from here up, six terms of the series are within 1e-12
-
-
-def _horner(coefficients: Any, x: Any) -> Any:
-    *rest, result = map(float, coefficients)
-    for coefficient in reversed(rest):
-        result = result * x + coefficient
-    return result
 
 
 def chain(a: Any, b: Any) -> Any:
@@ -42,13 +37,8 @@ def logaddexp(a: Any, b: Any) -> Any:
 
 
 def erfc(a: Any, degree: int) -> Any:
-    """Keep the relative accuracy in the tail, where ``1 - erf(a)`` is 0.
-
-    With ``t = 2 / (2 + a)``, ``erfcx(a) / t`` is smooth on [0, 1], so a polynomial fits it.
-    """
-    fitted = Chebyshev.interpolate(lambda u: special.erfcx(4 / (u + 1) - 2) * 2 / (u + 1), degree)
-    t = 2 / (2 + abs(a))
-    tail = np.exp(-(a * a)) * t * _horner(fitted.convert(kind=Polynomial).coef, 2 * t - 1)
+    """Keep the relative accuracy in the tail, where ``1 - erf(a)`` is 0."""
+    tail = np.exp(-(a * a)) * positive_erfcx(abs(a), degree)
     return np.where(a < 0, 2 - tail, tail)
 
 
@@ -57,7 +47,7 @@ def gammaln(a: Any) -> Any:
     x = np.where(a > 0, a, 1 - a)
     shifted, orders = x + _STIRLING_SHIFT, np.arange(2, 13, 2)
     terms = special.bernoulli(12)[orders] / (orders * (orders - 1))
-    series = _horner(terms, 1 / (shifted * shifted)) / shifted
+    series = horner(terms, 1 / (shifted * shifted)) / shifted
     # Each factor of the recurrence is divided by `shifted` first, so that little cancels.
     steps = sum(np.log((x + k) / shifted) for k in range(_STIRLING_SHIFT))
     positive = (x - 0.5) * np.log(shifted) - shifted - steps + series + np.log(2 * np.pi) / 2

@@ -37,10 +37,15 @@ class Operation(NamedTuple):
     adjoints: Callable[..., tuple[Any, ...]] | None = None
 
 
+def is_traced(value: Any) -> bool:
+    """Tell a symbol from a number or an array."""
+    return hasattr(value, "__operation__")
+
+
 def apply(name: str, *arguments: Any) -> Any:
     """Apply a basic operation: traced if any argument is symbolic, and otherwise in NumPy."""
     for argument in arguments:
-        if hasattr(argument, "__operation__"):
+        if is_traced(argument):
             return argument.__operation__(name, *arguments)
     return OPERATIONS[name].evaluate(*arguments)
 

@@ -8,17 +8,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nbmlp.graph import vocabulary
-from nbmlp.graph.broadcasting import broadcast, constant_array, matrix_product
+from nbmlp.graph import reductions, vocabulary
+from nbmlp.graph.broadcasting import broadcast, constant_array, describe, matrix_product
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node
+from nbmlp.graph.remedies import name_of, unsupported
 
 _COMPARISONS = frozenset({"greater", "greater_equal", "equal", "not_equal"})
 _SELECTIONS = frozenset({"where", "maximum", "minimum", "absolute", "stop"})  # they keep the type
 _MATRIX, _COLUMN, _ROW = (0, 1), (0,), (1,)
-_SEE_DOCS = (
-    "write it with NumPy's elementwise functions, np.where, np.sum, np.max and "
-    "np.logaddexp.reduce (docs/plugins.md lists all that a formula may use)"
-)
+
+
+class NotRealError(TypeError):
+    """Something asked a symbol for its numbers, which do not exist yet."""
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,25 +54,32 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if "out" in options and isinstance(options["out"][0], Symbol):
             (out,) = options.pop("out")
             return out._overwrite(self.__array_ufunc__(ufunc, method, *args, **options))
+        if "out" in options:
+            raise TypeError(
+                "a real array cannot hold a traced value; write a = a + b in place of a += b"
+            )
         if method == "reduce" and ufunc in vocabulary.REDUCTIONS:
-            return vocabulary.REDUCTIONS[ufunc](*args, **options)
+            return vocabulary.call(ufunc.reduce, vocabulary.REDUCTIONS[ufunc], args, options)
         if method != "__call__":
-            raise TypeError(f"{ufunc.__name__}.{method} is not supported; {_SEE_DOCS}")
+            raise unsupported(f"{name_of(ufunc)}.{method}")
         if options:
-            raise TypeError(f"call {ufunc.__name__} without keyword arguments, and use its result")
+            raise TypeError(
+                f"call {name_of(ufunc)} without keyword arguments; "
+                "choose elements with np.where, and use its result"
+            )
         if ufunc is np.matmul:
             return _matmul(self.graph, *args)
         symbols = [lift(self.graph, arg) for arg in args]
         if ufunc in vocabulary.BOOLEAN_UFUNCS and all(symbol.boolean for symbol in symbols):
             return vocabulary.BOOLEAN_UFUNCS[ufunc](*symbols)
         if ufunc not in vocabulary.UFUNCS:
-            raise TypeError(f"{ufunc.__name__} is not supported; {_SEE_DOCS}")
+            raise unsupported(name_of(ufunc))
         return vocabulary.UFUNCS[ufunc](*symbols)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in vocabulary.FUNCTIONS:
-            raise TypeError(f"np.{function.__name__} is not supported; {_SEE_DOCS}")
-        return vocabulary.FUNCTIONS[function](*args, **options)
+            raise unsupported(name_of(function))
+        return vocabulary.call(function, vocabulary.FUNCTIONS[function], args, options)
 
     def __operation__(self, name: str, *args: Any) -> "Symbol":
         symbols = [lift(self.graph, arg) for arg in args]
@@ -107,21 +115,27 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         )
 
     def __float__(self) -> NoReturn:
-        raise TypeError(
-            "a traced value is not one Python number; write np.exp, np.log or np.sqrt in place of "
-            "math.exp, math.log or math.sqrt, and draw random numbers from the `rng` argument"
+        raise NotRealError(
+            "a traced value is not one Python number; write np.exp in place of math.exp and the "
+            "like, or give a function of one number to nbmlp.elementwise"
         )
 
     __index__ = __int__ = __float__
 
+    def __round__(self, ndigits: int = 0) -> "Symbol":
+        return vocabulary.FUNCTIONS[np.round](self, ndigits)
+
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError(
-            "a traced value cannot become a real array, as np.array, np.asarray and functions such "
-            f"as scipy.special.logsumexp need; {_SEE_DOCS}"
+        raise NotRealError(
+            "a traced value cannot become a real array; "
+            "use the functions that docs/plugins.md lists, or nbmlp.elementwise"
         )
 
     def __iter__(self) -> NoReturn:
-        raise TypeError(f"a formula cannot loop over a value's rows; {_SEE_DOCS}")
+        raise TypeError(
+            "a formula cannot loop over a value's rows; compute on the whole array, "
+            "or give a function of one number to nbmlp.elementwise"
+        )
 
     def __len__(self) -> NoReturn:
         raise TypeError("len() of a traced value is not a Python number; write x.shape[0]")
@@ -134,7 +148,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     sum, mean, var, std = _method(np.sum), _method(np.mean), _method(np.var), _method(np.std)
     max, min, argmax = _method(np.max), _method(np.min), _method(np.argmax)
     cumsum, dot, copy = _method(np.cumsum), _method(np.dot), _method(np.copy)
-    clip = _method(np.clip)
+    clip, prod, round = _method(np.clip), _method(np.prod), _method(np.round)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -209,7 +223,10 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def fold(self, op: str, axis: Any, keepdims: bool) -> "Symbol":
         node, folded = self.node, self._folded(axis)
         for dim in folded:
-            node = self.graph.fold(op, node, dim)
+            if op == "prod":
+                node = reductions.product_along(Symbol(self.graph, node), dim).node
+            else:
+                node = self.graph.fold(op, node, dim)
         dims = tuple(d for d in self.dims if keepdims or d not in folded)
         return Symbol(self.graph, node, dims, self.boolean and op == "max")
 
@@ -225,9 +242,24 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Symbol(self.graph, self.graph.index(self.node.shape[dim], dim), self.dims)
 
     def filled(self, value: Any) -> "Symbol":
-        node = broadcast(self.graph, [self.node, lift(self.graph, value).node])[1]
-        result = Symbol(self.graph, self.graph.spread(node, self.node.shape), self.dims)
-        return result.astype(self.dtype)
+        """Broadcast a value to this symbol's shape."""
+        value = lift(self.graph, value)
+        node = self.__operation__("where", 1, value, self).node
+        own, given = (describe(self.graph, x.shape) for x in (self.node, node))
+        if own != given:
+            raise ValueError(f"a value of shape {given} cannot fill an array of shape {own}")
+        return Symbol(self.graph, node, self.dims, value.boolean)
+
+    def broadcast_to(self, shape: Any) -> "Symbol":
+        lengths = shape if isinstance(shape, list | tuple) else [shape]
+        axes = [_axis(self.graph, length) for length in lengths]
+        if len(axes) > 2:
+            raise ValueError(f"a formula's values have at most two axes, not {len(axes)}")
+        is_column = axes == [BATCH] or (len(axes) == 1 and self.dims == _COLUMN)
+        dims = _COLUMN if is_column else ((), _ROW, _MATRIX)[len(axes)]
+        named = dict(zip(dims, axes, strict=True))
+        zeros = self.graph.spread(self.graph.constant(0), (named.get(0, ONE), named.get(1, ONE)))
+        return Symbol(self.graph, zeros, dims).filled(self)
 
     def running_sum(self, axis: int | None) -> "Symbol":
         if self._folded(axis) != [1]:
@@ -284,6 +316,15 @@ def length(graph: Graph, axis: str) -> Width | Symbol:
     width = Width(graph.sizes[axis])
     width.symbol = symbol
     return width
+
+
+def _axis(graph: Graph, length: Any) -> str:
+    """Find the axis that an entry of a shape stands for."""
+    if isinstance(length, Width | Symbol) and (node := lift(graph, length).node).op == "size":
+        return node.detail
+    if (size := operator.index(length)) < 1:
+        raise ValueError(f"each length in a shape must be at least 1, not {size}")
+    return ONE if size == 1 else graph.axis(size)
 
 
 def lift(graph: Graph, value: Any) -> Symbol:

@@ -1,24 +1,18 @@
 """Calling a user's formula on symbols, and saying where it went wrong."""
 
 import inspect
-import traceback
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import scipy
-
+from nbmlp.graph.locating import locate
 from nbmlp.graph.nodes import Graph, OutOfRoomError
 from nbmlp.graph.random import Random
+from nbmlp.graph.substitution import substituted
 from nbmlp.graph.symbols import Symbol, lift
 from nbmlp.graph.ties import settle_ties
 
 LARGEST_FORMULA = 10_000  # operations
 _MOST_COUNTED = 2 * LARGEST_FORMULA  # so that an endless loop is refused too
-
-# An error is reported at the deepest frame outside these folders.
-_LIBRARIES = tuple(Path(file).parent for file in (__file__, np.__file__, scipy.__file__))
 
 
 class FormulaError(TypeError, ValueError):
@@ -44,12 +38,24 @@ def trace(
     """
     streams = {arg: arg.n_streams for arg in args if isinstance(arg, Random)}
 
-    def call() -> Any:
+    def attempt(version: Callable[..., Any]) -> Any:
         for rng, n_streams in streams.items():
             rng.n_streams = n_streams
+        # Copies, because an in-place operator rebinds a symbol.
+        return version(*_map(_copy, args), **_map(_copy, dict(settings)))
+
+    def run() -> Any:
         try:
-            # Copies, because an in-place operator rebinds a symbol.
-            result = function(*_map(_copy, args), **_map(_copy, dict(settings)))
+            return attempt(function)
+        except FormulaError:
+            raise
+        except (TypeError, ValueError):
+            pass  # if substitutes do not cure it, the next attempt raises it again
+        return attempt(substituted(function))
+
+    def call() -> Any:
+        try:
+            result = run()
             if result is None:
                 raise FormulaError.about(function, "it returned None; return the result")
             return _map(lambda value: lift(graph, value), result)
@@ -106,9 +112,5 @@ def _map(function: Callable[[Any], Any], values: Any) -> Any:
 
 
 def _locate(function: Callable[..., Any], error: Exception) -> FormulaError:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        if path.suffix != ".pyx" and not any(map(path.is_relative_to, _LIBRARIES)):
-            place = f"{frame.filename}, line {frame.lineno}, in {frame.name}"
-            return FormulaError(f"{place}: {error}" + (f"\n    {frame.line}" if frame.line else ""))
-    return FormulaError.about(function, str(error))
+    place, problem = locate(function, error)
+    return FormulaError(f"{place}: {problem}") if place else FormulaError.about(function, problem)

@@ -5,15 +5,20 @@ are. Their arguments are `Symbol` objects or plain numbers.
 """
 
 import functools
+import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from nbmlp.graph.operations import OPERATIONS, apply, chain, digamma, stop_gradient
+from nbmlp.graph import curves, reductions
+from nbmlp.graph.operations import OPERATIONS, apply, chain, digamma, is_traced, stop_gradient
+from nbmlp.graph.remedies import name_of
+from nbmlp.graph.special import erfcx, exprel, gamma, log_ndtr
 
 _LARGE = 1e9  # from here, x**2 + 1 equals x**2 in either precision
 
@@ -149,6 +154,10 @@ UFUNCS: dict[Any, Callable[..., Any]] = _BASIC | {
     special.log_expit: lambda x: -np.logaddexp(-x, 0),
     special.logit: lambda x: np.log(x) - np.log1p(-x),
     special.ndtr: lambda x: 0.5 * special.erfc(-x / np.sqrt(2)),
+    special.log_ndtr: log_ndtr,
+    special.erfcx: erfcx,
+    special.exprel: exprel,
+    special.gamma: gamma,
     special.digamma: _digamma,
     special.betaln: lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
     special.huber: _huber,
@@ -170,48 +179,6 @@ BOOLEAN_UFUNCS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _sum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return a.fold("sum", axis, keepdims)
-
-
-def _max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return a.fold("max", axis, keepdims)
-
-
-def _min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    flip = np.logical_not if a.boolean else np.negative
-    return flip(_max(flip(a), axis, keepdims=keepdims))
-
-
-def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return _sum(a, axis, keepdims=keepdims) / a.count(axis)
-
-
-def _var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    squares = (a - _mean(a, axis, keepdims=True)) ** 2
-    return _sum(squares, axis, keepdims=keepdims) / (a.count(axis) - ddof)
-
-
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if ord in (None, "fro") or (ord == 2 and (x.ndim if axis is None else np.size(axis)) == 1):
-        return np.sqrt(_sum(x**2, axis, keepdims=keepdims))
-    raise ValueError("np.linalg.norm works with the default `ord`; write others with np.sum")
-
-
-def _logsumexp(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    def shift(keepdims: bool) -> Any:  # it cancels, so it needs no derivative
-        top = _max(stop_gradient(a), axis, keepdims=keepdims)
-        return stop_gradient(np.where(np.isfinite(top), top, 0))
-
-    return shift(keepdims) + np.log(_sum(np.exp(a - shift(True)), axis, keepdims=keepdims))
-
-
-def _argmax(a: Any, axis: int, *, keepdims: bool = False) -> Any:
-    a = stop_gradient(a)
-    candidates = np.where(a == _max(a, axis, keepdims=True), a.indices(axis), np.inf)
-    return _min(candidates, axis, keepdims=keepdims)
-
-
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     a = a if low is None else np.maximum(a, low)
@@ -222,6 +189,45 @@ def _select(condlist: list[Any], choicelist: list[Any], default: Any = 0) -> Any
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = np.where(condition, choice, default)
     return default
+
+
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy:
+        raise ValueError("np.nan_to_num cannot work in place; leave out `copy`, and use its result")
+    if x.boolean:
+        return x.copy()
+    largest = _largest_like(x)
+    result = np.where(x == np.inf, largest if posinf is None else posinf, x)
+    result = np.where(x == -np.inf, -largest if neginf is None else neginf, result)
+    return np.where(np.isnan(x), nan, result)
+
+
+def _largest_like(x: Any) -> Any:
+    """Give the largest finite number of the type that is compiled, wherever `x` is infinite.
+
+    A graph has no type, so this computes float64's from `x` and sees whether that overflows.
+    """
+    in_float64 = (np.isinf(x) * 2.0**127) ** 8 * (sys.float_info.max / 2.0 ** (127 * 8))
+    return np.where(in_float64 == np.inf, np.finfo(np.float32).max, in_float64)
+
+
+def _expand_dims(a: Any, axis: Any) -> Any:
+    shape = np.expand_dims(np.empty((0,) * a.ndim), axis).shape
+    if len(shape) > 2:
+        raise ValueError("np.expand_dims would make a third axis, and a formula has only two")
+    if a.ndim == 0:
+        return np.where(np.ones(shape), a, a)
+    if a.ndim == 2 or shape == (0,):
+        return a
+    if shape[a.dims[0]]:
+        raise ValueError("np.expand_dims cannot turn a row into a column, or a column into a row")
+    return a[tuple(None if length else slice(None) for length in shape)]
+
+
+def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
+    return a.filled(fill_value).astype(a.dtype if dtype is None else dtype)
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
@@ -238,7 +244,7 @@ def _diff(a: Any, *, axis: int = -1) -> Any:
 
 
 def _concatenate(arrays: Any, axis: int = 0) -> Any:
-    return next(a for a in arrays if hasattr(a, "__operation__")).concatenate(arrays, axis)
+    return next(a for a in arrays if is_traced(a)).concatenate(arrays, axis)
 
 
 def _column_stack(arrays: Any) -> Any:
@@ -252,19 +258,27 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.round: lambda a, decimals=0: np.rint(a * 10.0**decimals) / 10.0**decimals,
     np.sinc: _sinc,
     np.copy: lambda a: a.astype(a.dtype),
-    np.full_like: lambda a, fill_value: a.filled(fill_value),
-    np.zeros_like: lambda a: a.filled(0),
-    np.ones_like: lambda a: a.filled(1),
-    np.sum: _sum,
-    np.mean: _mean,
-    np.var: _var,
-    np.std: lambda *args, **options: np.sqrt(_var(*args, **options)),
-    np.max: _max,
-    np.amax: _max,
-    np.min: _min,
-    np.amin: _min,
-    np.argmax: _argmax,
-    np.linalg.norm: _norm,
+    np.nan_to_num: _nan_to_num,
+    np.piecewise: curves.piecewise,
+    np.interp: curves.interp,
+    np.polyval: curves.polyval,
+    np.full_like: _full_like,
+    np.zeros_like: lambda a, dtype=None: _full_like(a, 0, dtype),
+    np.ones_like: lambda a, dtype=None: _full_like(a, 1, dtype),
+    np.empty_like: lambda prototype, dtype=None: _full_like(prototype, 0, dtype),
+    np.broadcast_to: lambda array, shape: array.broadcast_to(shape),
+    np.expand_dims: _expand_dims,
+    np.prod: reductions.prod,
+    np.sum: reductions.total,
+    np.mean: reductions.mean,
+    np.var: reductions.var,
+    np.std: reductions.std,
+    np.max: reductions.largest,
+    np.amax: reductions.largest,
+    np.min: reductions.smallest,
+    np.amin: reductions.smallest,
+    np.argmax: reductions.argmax,
+    np.linalg.norm: reductions.norm,
     np.cumsum: lambda a, axis=None: a.running_sum(axis),
     np.diff: _diff,
     np.split: _split,
@@ -277,9 +291,31 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ndim: lambda a: a.ndim,
 }
 
+
+def _from_axis_0(fold: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, axis=0, *, keepdims=False: fold(a, axis, keepdims=keepdims)
+
+
 REDUCTIONS: dict[Any, Callable[..., Any]] = {
-    np.add: lambda a, axis=0, **options: _sum(a, axis, **options),
-    np.maximum: lambda a, axis=0, **options: _max(a, axis, **options),
-    np.minimum: lambda a, axis=0, **options: _min(a, axis, **options),
-    np.logaddexp: _logsumexp,
+    np.add: _from_axis_0(reductions.total),
+    np.multiply: _from_axis_0(reductions.prod),
+    np.maximum: _from_axis_0(reductions.largest),
+    np.minimum: _from_axis_0(reductions.smallest),
+    np.logaddexp: reductions.logsumexp,
 }
+
+
+def call(function: Any, composition: Callable[..., Any], args: Any, options: Any) -> Any:
+    """Call the composition that stands for a NumPy function, which may take more arguments."""
+    try:
+        return composition(*args, **options)
+    except TypeError as error:
+        signature = inspect.signature(composition)
+        try:
+            signature.bind(*args, **options)
+        except TypeError as mismatch:
+            names = ", ".join(signature.parameters)
+            raise TypeError(
+                f"{name_of(function)} takes only ({names}) in a formula: {mismatch}"
+            ) from error
+        raise

@@ -62,6 +62,7 @@ def test_constant_powers(exponent):
 
 
 FOLDS = [np.sum, np.mean, np.var, np.std, np.max, np.amax, np.min, np.amin, np.linalg.norm]
+FOLDS += [np.prod]
 CALLS = {
     np.where: lambda a, b: np.where(a > b, a**2, np.where(b, 3 * b, 1)),
     np.select: lambda a, b: np.select([a > 1, a > 0, b > 0], [a * b, b**2, 2.0], default=-1),
@@ -74,6 +75,16 @@ CALLS = {
     np.full_like: lambda a, b: np.full_like(a, 2.5) * np.full_like(a, b.sum()),
     np.zeros_like: lambda a, b: np.zeros_like(a),
     np.ones_like: lambda a, b: np.ones_like(a).sum(axis=0) * np.ones_like(b).sum(),
+    np.empty_like: lambda a, b: np.where(True, a, np.empty_like(b)),
+    np.broadcast_to: lambda a, b: np.broadcast_to(a[:, :1], b.shape).sum(axis=1),
+    np.expand_dims: lambda a, b: (
+        np.expand_dims(a.sum(axis=1), -1) * np.expand_dims(b.sum(axis=0), 0)
+        + np.expand_dims(a.sum(), (0, 1)) * np.expand_dims(b.sum(), 0)
+    ),
+    np.nan_to_num: lambda a, b: np.nan_to_num(np.log(a) * b, nan=3),
+    np.piecewise: lambda a, b: np.piecewise(a, [a < 0, b > 1], [np.sin, 2, np.log]),
+    np.interp: lambda a, b: np.interp(a, [-2, 0, 1], [1, -1, 3]) * b,
+    np.polyval: lambda a, b: np.polyval([0.5, -1, 2], a) * np.poly1d([1, 0, 0, 3])(b),
     np.argmax: lambda a, b: np.argmax(np.rint(a), axis=0) + np.argmax(b, axis=1, keepdims=True),
     np.cumsum: lambda a, b: np.cumsum(a, axis=1) * np.cumsum(b.sum(axis=0)),
     np.diff: lambda a, b: np.diff(a) * np.diff(b, axis=1),
@@ -107,6 +118,20 @@ def test_fold(fold):
         check_value(case, A)
         check_derivatives(case, A)
     check_value(lambda a: fold(a, axis=1), A[:, :1])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_product_has_its_derivatives_at_zeros(axis):
+    a = np.where(np.tri(5, k=-1), 0, A[:5, :5])  # each row and column has another number of zeros
+    check_value(lambda a: a.prod(axis), a)
+    check_derivatives(lambda a: a.prod(axis), a)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_product_of_extreme_factors(axis):
+    pairs = np.array(list(itertools.product(EDGES, repeat=2)))
+    check_value(lambda a: np.prod(a, axis), pairs if axis else pairs.T)
+    check_value(lambda a: np.prod(a > 0, axis) + np.prod(a > 0, axis), pairs)
 
 
 def test_log_sum_exp_of_extreme_rows():
@@ -175,6 +200,11 @@ def test_smooth_compositions_are_smooth_at_zero(function):
         lambda z: z**0.3 * np.inf,
         lambda z: np.logaddexp(np.log(z), np.nan),
         lambda z: np.sqrt(z).sum(axis=1, keepdims=True) ** 2,
+        special.gamma,
+        special.erfcx,
+        lambda z: special.exprel(-z),
+        lambda z: special.log_ndtr(np.log(z)),
+        lambda z: np.prod(1 / z, axis=1, keepdims=True),
         lambda z: np.sqrt(z).max(axis=1, keepdims=True),
     ],
 )
@@ -185,6 +215,14 @@ def test_the_branch_not_taken_contributes_nothing(branch):
     z = np.array([[0.0, -1.0, -1000.0, 2.0]])
     np.testing.assert_array_equal(Traced(function, z).slopes(z)[0], 3 * z**2)
     check_derivatives(function, z[:, [0, 1, 3]])
+
+
+@pytest.mark.parametrize("options", [{}, {"nan": 1, "posinf": 2, "neginf": -3}])
+def test_nan_to_num_gives_no_slope_to_what_it_replaces(options):
+    x = np.array([EDGES])
+    check_value(lambda x: np.nan_to_num(x, **options), x)
+    (slope,) = Traced(lambda x: np.nan_to_num(x, **options), x).slopes(x)
+    np.testing.assert_array_equal(slope, np.isfinite(x))
 
 
 def test_operations_that_steer_derivatives():
