@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from nbmlp.training.tables import as_weights
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the check sums y before looking closer
 def read_with_gaps(y: Any) -> NDArray[np.float64]:
     """Make y an array of floats, with NaN for each None, NA or masked element."""
     if np.ma.isMaskedArray(y):

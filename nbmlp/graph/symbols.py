@@ -292,6 +292,16 @@ class Transposed:
     def __rmatmul__(self, other: Any) -> Symbol:
         return _matmul(self.symbol.graph, other, self)
 
+    def __mul__(self, other: Any) -> "Transposed":
+        """Scale it by a number, as ``0.5 * x.T @ x`` does before it multiplies."""
+        if lift(self.symbol.graph, other).node.shape != SCALAR:
+            raise TypeError(
+                "a transpose can be scaled by one number, and otherwise only be used in @"
+            )
+        return Transposed(self.symbol * other)
+
+    __rmul__ = __mul__
+
     @property
     def T(self) -> Symbol:
         return self.symbol

@@ -20,7 +20,7 @@ from nbmlp.graph.random import Means
 from nbmlp.graph.symbols import Symbol
 from nbmlp.inspection.fitted import model_of
 from nbmlp.network.activations import activate
-from nbmlp.network.bound import Bound, n_pieces, n_extra_columns
+from nbmlp.network.bound import Bound, n_extra_columns, n_pieces
 from nbmlp.network.description import count_outputs
 from nbmlp.network.parameters import Weights
 from nbmlp.network.parts import Activation, Loss

@@ -162,6 +162,8 @@ def _in_numpy(case: Case, point: dict[str, Array]) -> list[Array]:
     learned = learned_settings(case.part, point, 0)
     vectors = {k: x.per for k, x in case.part.learnable.items() if is_learned_vector(x)}
     learned |= {k: _of_unit(learned[k], 0) for k, per in vectors.items() if per == "layer"}
+    numbers = [k for k, x in case.part.learnable.items() if x.per == "layer" and k not in vectors]
+    learned |= {name: learned[name][0, 0] for name in numbers}
     per_unit = [name for name, per in vectors.items() if per == "unit"]
     try:
         return _evaluate(case, point, learned)

@@ -1,7 +1,7 @@
 """Training and predicting on a cluster of worker processes."""
 
-import gc
 import copy
+import gc
 import pickle
 import time
 

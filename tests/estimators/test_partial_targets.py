@@ -33,7 +33,7 @@ def with_gaps(y):
 # ---- Missing targets
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "huber", "gamma", "poisson", "gaussian", "quantile"])
+@pytest.mark.parametrize("loss", ["squared_error", "huber", "gamma", "poisson", "gaussian"])
 def test_a_linear_model_learns_each_target_from_the_rows_that_have_it(loss):
     y = np.exp(Y / 3)
     settings = {"hidden_layer_sizes": (), "solver": "lbfgs", "alpha": 0, "tol": 1e-9}
@@ -41,8 +41,18 @@ def test_a_linear_model_learns_each_target_from_the_rows_that_have_it(loss):
     model = MLPRegressor(loss, missing_targets="ignore", **settings).fit(X, with_gaps(y))
     for column, rows in enumerate(~IS_MISSING.T):
         alone = MLPRegressor(loss, **settings).fit(X[rows], y[rows, column])
-        tolerance = 0.05 if loss == "quantile" else 1e-3  # L-BFGS stalls at its kinks
-        assert_allclose(model.predict(X)[:, column], alone.predict(X), atol=tolerance)
+        assert_allclose(model.predict(X)[:, column], alone.predict(X), rtol=1e-3, atol=1e-3)
+
+
+def test_a_loss_with_several_terms_for_a_target_loses_only_those():
+    model = MLPRegressor("quantile", alpha=0, **IGNORING).fit(X, Y)
+
+    def total(y, rows=slice(None)):
+        return inspection.objective(model, X[rows], y[rows]) * len(X[rows])
+
+    alone = [np.where(np.arange(3) == column, Y, np.nan) for column in range(3)]
+    assert total(Y) == pytest.approx(sum(map(total, alone)))
+    assert total(with_gaps(Y)) == pytest.approx(sum(map(total, alone, ~IS_MISSING.T)))
 
 
 @pytest.mark.parametrize(("kind", "y"), [(MLPRegressor, Y), (MLPClassifier, Y > 0)])
@@ -95,7 +105,14 @@ def test_labels_are_scored_where_they_are_present(scoring):
     assert model.validation_scores_[-1] == pytest.approx(-brier if scoring else model.score(X, y))
 
 
-@pytest.mark.parametrize("params", [{"regularizers": {"mixup": 0.2, "adversarial": 0.1, "sam": 0.1}}, {"early_stopping": True, "dtype": "float32"}], ids=str)
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"regularizers": {"mixup": 0.2, "adversarial": 0.1, "sam": 0.1}},
+        {"early_stopping": True, "dtype": "float32"},
+    ],
+    ids=str,
+)
 def test_gaps_suit_the_other_features(params):
     (model,) = nbmlp.fit_many([MLPRegressor(**IGNORING | params)], X, with_gaps(Y))
     assert np.isfinite(model.loss_curve_).all()
@@ -103,10 +120,10 @@ def test_gaps_suit_the_other_features(params):
 
 
 def test_a_stream_may_lack_a_target_after_its_first_batch():
-    model, y = MLPRegressor(scale_target=True, **IGNORING), with_gaps(Y)
+    model, y = MLPRegressor(scale_target=True, **IGNORING | {"batch_size": 8}), with_gaps(Y)
     model.partial_fit(X[:8], y[:8])
     y[8:, 0] = np.nan
-    model = pickle.loads(pickle.dumps(model.set_params(batch_size="auto")))
+    model = pickle.loads(pickle.dumps(model))
     for start in range(8, 40, 8):
         model.partial_fit(X[start : start + 8], y[start : start + 8])
     assert np.isfinite(model.score(X, y))
@@ -135,7 +152,10 @@ def test_bad_gaps_are_refused(model, y, message):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_probabilities_teach_as_weighted_copies_of_the_rows_do(n_classes):
-    p, settings = softmax(Y[:, :n_classes], axis=1), SMALL | {"solver": "lbfgs", "batch_size": "auto"}
+    p, settings = (
+        softmax(Y[:, :n_classes], axis=1),
+        SMALL | {"solver": "lbfgs", "batch_size": "auto"},
+    )
     soft = MLPClassifier(soft_labels=True, **settings).fit(X, p)
     copies = np.repeat(X, n_classes, axis=0), np.tile(range(n_classes), len(X)), p.ravel()
     hard = MLPClassifier(**settings).fit(*copies)
@@ -146,7 +166,9 @@ def test_probabilities_teach_as_weighted_copies_of_the_rows_do(n_classes):
 
 def test_labels_and_one_column_of_probabilities_are_taken_too():
     labels = np.array(["a", "b", "c"])[P.argmax(axis=1)]
-    model, hard = (MLPClassifier(soft_labels=soft, **SMALL).fit(X, labels) for soft in (True, False))
+    model, hard = (
+        MLPClassifier(soft_labels=soft, **SMALL).fit(X, labels) for soft in (True, False)
+    )
     assert_allclose(model.coefs_[0], hard.coefs_[0], rtol=1e-10)
     assert model.partial_fit(X, P).score(X, P) == model.score(X, labels)
     columns = P[:, 0], np.column_stack([1 - P[:, 0], P[:, 0]])

@@ -76,7 +76,6 @@ def test_nan_to_num_gives_the_largest_number_of_the_type(open_workspace, dtype):
 
 def everything(z, *, height=nbmlp.Learnable(0.5, per="layer"), gain=0.3):  # noqa: B008
     bounded = np.tanh(z)
-    height = np.mean(height)  # the checks give NumPy a 1 by 1 array, which its `interp` refuses
     curve = np.interp(z, [-1.5, 0.25, 2], [0, height, 1]) + np.polyval([height, gain, 0], bounded)
     pieces = np.piecewise(z, [z < 0.3], [special.exprel, lambda v: height * special.erfcx(v)])
     floor = np.maximum.reduce([special.log_ndtr(z), np.full(z.shape, -gain)])
@@ -92,3 +91,9 @@ def test_they_pass_an_activations_checks_with_learned_settings():
 def test_they_are_exported(dtype):
     check_formula(lambda z: np.isfinite(np.nan_to_num(z)), np.array([EXTREMES], dtype))
     check_formula(lambda z: everything(z, height=0.5), X[:115].reshape(-1, 5).astype(dtype))
+
+
+@pytest.mark.parametrize("per", ["unit", "layer"])
+def test_a_learned_vector_may_be_the_heights_of_a_spline(per):
+    start = nbmlp.Learnable([0.0, 0.25, 1.0], per=per)
+    assert check_activation(lambda z, *, heights=start: np.interp(z, [-1.5, 0.25, 2], heights))

@@ -37,7 +37,7 @@ def lars(weight, gradient, rate, *, layer, is_output):
 
 def whitened(weight, gradient, rate):
     identity = np.eye(int(weight.shape[1]))
-    return weight - rate * gradient @ (identity - 0.1 * (gradient.T @ gradient))
+    return weight - rate * gradient @ (identity - rate * gradient.T @ gradient)
 
 
 def muon_by_svd(gradients, beta=0.95):
