@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from benchmarks.features.entries import DERIVATIVE
+from benchmarks.features.extensions import targets_for
 from benchmarks.peers.preparation import prepare
 from nbmlp import MLPClassifier, inspection
 from nbmlp.benchmark.contestants import fit_nbmlp
@@ -16,7 +17,7 @@ from nbmlp.inspection.objectives import _compiled
 def fit(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
     """Return each epoch's loss, or for a Hessian the curvature along the weights themselves."""
     if DERIVATIVE not in job.parts:
-        return fit_nbmlp(job, X, y)
+        return fit_nbmlp(job, X, targets_for(job, y))
     model, epochs = _untrained(job.warm_up().shape, job.dtype), range(job.shape.epochs)
     if job.parts[DERIVATIVE] == "gradient":
         # objective_and_gradient would set up on every call, and so flatter the Hessian.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nbmlp
+from benchmarks.features import extensions
 from nbmlp.benchmark.job import SEED, Job, Shape
 
 Parts = dict[str, Any]
@@ -61,6 +62,10 @@ def _half_connected(shape: Shape) -> Parts:
     return {"connectivity": [*masks, None]}
 
 
+def _frozen_hidden_layers(shape: Shape) -> Parts:
+    return {"frozen_layers": list(range(len(shape.layers) - 2))}
+
+
 def _regularizer(name: str, value: float, limit: float | None, is_random: bool) -> Entry:
     return Entry({"regularizers": {name: value}}, limit, is_random=is_random)
 
@@ -90,7 +95,7 @@ _REGULARIZERS = {
     "gradient_clipping": (0.1, None, False),
 }
 
-# relu, log_loss and squared_error are the plain models themselves, so they show a run's noise.
+# relu, log_loss, squared_error and adam are the plain models themselves, so they show the noise.
 ENTRIES = {
     **{name: Entry({"activation": name}, CHEAP) for name in _ELEMENTWISE_UNITS},
     "elementwise": Entry({"activation": nbmlp.elementwise(softsign, softsign_slope)}, CHEAP),
@@ -108,5 +113,16 @@ ENTRIES = {
     "replacement": Entry({"replacement": True}),
     "average": Entry({"average": True}),
     "cosine": Entry({"learning_rate": "cosine"}),
+    "adam": Entry({"solver": "adam"}, 1.1),
+    "sgd": Entry({"solver": "sgd"}, 1.1),
+    "lion": Entry({"solver": extensions.lion}, 1.1),
+    "muon": Entry({"solver": "muon"}),
+    "frozen_layers": Entry(_frozen_hidden_layers, 0.5),
+    "missing_targets": Entry({"missing_targets": "ignore"}, 1.05, "regression"),
+    "soft_labels": Entry({"soft_labels": True}, CHEAP),
+    "exposure": Entry({"loss": extensions.exposed}, CHEAP, "regression"),
+    "rrelu": Entry({"activation": extensions.rrelu}, is_random=True),
+    "crelu": Entry({"activation": extensions.crelu}),
+    "rational": Entry({"activation": extensions.rational}),
     "hessian_product": Entry({DERIVATIVE: "hessian_product"}, 3.0),
 }

@@ -81,8 +81,18 @@ def _gaussian_mixture(z: Tensor, y: Tensor) -> Tensor:
     return -joint.logsumexp(1).mean()
 
 
+def _with_gaps(z: Tensor, y: Tensor) -> Tensor:
+    return functional.mse_loss(z, torch.where(y.isnan(), z.detach(), y)) * (0.5 * y.shape[1])
+
+
+def _exposed(z: Tensor, y: Tensor) -> Tensor:
+    return (y[:, -1:] * z.exp() - y[:, :-1] * z).sum() / len(y)
+
+
 LOSSES: dict[str, Criterion] = {
     "log_loss": _log_loss,
+    "with_gaps": _with_gaps,
+    "exposed": _exposed,
     "label_smoothing": partial(_log_loss, label_smoothing=0.1),
     "focal": _focal,
     "brier": _brier,

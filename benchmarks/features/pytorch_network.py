@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.features.extensions import DENOMINATOR, NUMERATOR
 from nbmlp import Activation
 from nbmlp.benchmark.job import Job
 from nbmlp.network.bound import n_pieces
@@ -26,6 +27,7 @@ def _swiglu(z: Tensor) -> Tensor:
 _UNITS: dict[str, Callable[[Tensor], Tensor]] = {
     "abs": torch.abs,
     "cos": torch.cos,
+    "crelu": lambda z: torch.cat([z, -z], dim=1).relu_(),
     "elu": functional.elu,
     "gelu": functional.gelu,
     "hard_tanh": functional.hardtanh,
@@ -35,6 +37,7 @@ _UNITS: dict[str, Callable[[Tensor], Tensor]] = {
     "maxout": lambda z: torch.maximum(*z.chunk(2, dim=1)),
     "mish": functional.mish,
     "relu": torch.relu_,
+    "rrelu": partial(functional.rrelu, training=True),
     "selu": functional.selu,
     "sigmoid": torch.sigmoid,
     "silu": functional.silu,
@@ -71,6 +74,17 @@ class _Radial(nn.Module):
         return torch.exp(-(torch.cdist(x, self.matrix.T) / self.sigma).square())
 
 
+class _Rational(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.p, self.q = _parameter(np.array(NUMERATOR)), _parameter(np.array(DENOMINATOR))
+
+    def forward(self, z: Tensor) -> Tensor:
+        p, q = self.p.unbind(), self.q.unbind()
+        above = torch.addcmul(p[0], z, torch.addcmul(p[1], z, torch.addcmul(p[2], z, p[3])))
+        return above / (1 + (z * torch.addcmul(q[0], z, q[1])).abs())
+
+
 class _Skip(nn.Module):
     def __init__(self, layer: nn.Module, projection: np.ndarray | None) -> None:
         super().__init__()
@@ -96,7 +110,8 @@ def make_network(
     draw = partial(activation.call, activation.part.init or glorot_uniform, rng)
     masks = parts.get("connectivity", [None] * len(widths))
     network, dtype = nn.Sequential(), getattr(torch, job.dtype)
-    for fan_in, width, mask in zip(widths, widths[1:], masks, strict=False):
+    fans = [widths[0], *(width * (2 if name == "crelu" else 1) for width in widths[1:])]
+    for fan_in, width, mask in zip(fans, widths[1:], masks, strict=False):
         if name == "rbf":
             sample = X[np.resize(rng.permutation(len(X)), max(width, _RBF_SAMPLE))]
             inputs = network(torch.from_numpy(sample)).detach().numpy()
@@ -108,12 +123,13 @@ def make_network(
         if parts.get("skip_connections"):
             layer = _Skip(layer, None if fan_in == width else glorot_uniform(rng, fan_in, width)[0])
         network.append(layer.to(dtype))
-    W, b = draw(widths[-1], n_outputs, inputs=None)
+    W, b = draw(fans[-1], n_outputs, inputs=None)
     return network.append(_Affine(W, b if bias is None else bias).to(dtype))
 
 
 def _after_affine(parts: dict[str, Any], unit: str, width: int) -> list[nn.Module]:
-    modules = [nn.PReLU(width) if unit == "prelu" else _Unit(unit)]
+    learned: dict[str, Any] = {"prelu": partial(nn.PReLU, width), "rational": _Rational}
+    modules = [learned.get(unit, partial(_Unit, unit))()]
     if kind := parts.get("normalization"):
         modules.insert(0, _NORMALIZATIONS[kind](width))
     if rate := parts.get("regularizers", {}).get("dropout"):

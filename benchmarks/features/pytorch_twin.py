@@ -1,4 +1,4 @@
-"""PyTorch's side of each entry: eager, with fused Adam and no ``DataLoader``.
+"""PyTorch's side of each entry: eager, with fused optimizers and no ``DataLoader``.
 
 It starts from nbmlp's NumPy initialisers, and visits the rows in the same order.
 It handles one regularizer at a time, which is all that an entry has.
@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.features.entries import DERIVATIVE
+from benchmarks.features.extensions import targets_for
 from benchmarks.features.pytorch_losses import LOSSES, Criterion
 from benchmarks.features.pytorch_network import make_network
+from benchmarks.features.pytorch_optimizers import OPTIMIZERS
 from benchmarks.peers.preparation import shuffled_epochs
-from benchmarks.peers.pytorch_model import make_optimizer
 from nbmlp import Loss
 from nbmlp.benchmark.job import ALPHA, SEED, Job
-from nbmlp.registry import bind
+from nbmlp.registry import bind, name_of
 
 # As for the plain peer: subnormal Adam moments would slow a long fit.
 torch.set_flush_denormal(True)
@@ -38,12 +39,15 @@ def fit(job: Job, X: np.ndarray, y: np.ndarray) -> list[float]:
     rng, loss = np.random.RandomState(SEED), job.parts.get("loss", _DEFAULT_LOSSES[job.task])
     bound = bind(Loss, loss)
     network = make_network(job, X, *_output_layer(job, bound, y.reshape(len(y), -1)), rng)
-    features, targets = torch.from_numpy(X), torch.from_numpy(y)
+    for layer in job.parts.get("frozen_layers", ()):  # type: ignore[attr-defined]
+        network[layer].requires_grad_(False)
+    features, targets = torch.from_numpy(X), torch.from_numpy(targets_for(job, y))
     if job.task == "regression":
         targets = targets.view(len(X), -1)
     if DERIVATIVE in job.parts:
         return _curvatures(job, network, LOSSES[bound.name](network(features), targets))
-    trainer = _Trainer(job, network, LOSSES[bound.name])
+    criterion = LOSSES["with_gaps" if "missing_targets" in job.parts else bound.name]
+    trainer = _Trainer(job, network, criterion)
     return [
         sum(trainer.step(features.index_select(0, r), targets.index_select(0, r)) for r in batches)
         / len(batches)
@@ -71,7 +75,7 @@ def _epochs(job: Job, rng: np.random.RandomState) -> Iterator[np.ndarray]:
 
 
 def _matrices_and_rest(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
-    parameters = list(network.parameters())
+    parameters = [p for p in network.parameters() if p.requires_grad]
     return [p for p in parameters if p.ndim == 2], [p for p in parameters if p.ndim != 2]
 
 
@@ -101,18 +105,17 @@ class _Trainer:
         self._flat = [W.detach().view(-1) for W in self._matrices]
         self._decay = ALPHA / job.shape.batch_size
         self._adds_alpha = self._regularizer in _NEED_ALPHA_IN_GRADIENT
-        self._optimizer = make_optimizer(
-            self._matrices, rest, 0 if self._adds_alpha else self._decay
-        )
-        groups = self._optimizer.param_groups
+        make = OPTIMIZERS[name_of(parts.get("solver", "adam"))]
+        self._optimizers = make(self._matrices, rest, 0 if self._adds_alpha else self._decay)
+        groups = getattr(self._optimizers[0], "param_groups", [])
         for group in groups:
-            group["eps"] = parts.get("epsilon", group["eps"])
+            group["eps"] = parts.get("epsilon", 1e-8)
         if self._regularizer == "weight_decay":
             groups[0].update(weight_decay=self._setting, decoupled_weight_decay=True)
         self._schedule = self._average = None
         if parts.get("learning_rate") == "cosine":
             schedule = torch.optim.lr_scheduler.CosineAnnealingLR
-            self._schedule = schedule(self._optimizer, job.shape.steps)
+            self._schedule = schedule(self._optimizers[0], job.shape.steps)
         if parts.get("average"):
             self._average = [w.detach().clone() for w in self._weights]
         self._n_steps = 0
@@ -152,7 +155,8 @@ class _Trainer:
         return loss
 
     def _backward(self, loss: Tensor) -> None:
-        self._optimizer.zero_grad()
+        for weight in self._weights:
+            weight.grad = None
         loss.backward()
         if self._adds_alpha:
             for W in self._matrices:
@@ -168,7 +172,8 @@ class _Trainer:
             w.detach().sub_(slope, alpha=scale)
 
     def _update(self) -> None:
-        self._optimizer.step()
+        for optimizer in self._optimizers:
+            optimizer.step()
         self._n_steps += 1
         if self._regularizer == "max_norm":
             for W in self._matrices:

@@ -7,7 +7,7 @@ from benchmarks.features import command, contestant
 from benchmarks.features.entries import ENTRIES, Entry, plain
 from benchmarks.features.pairs import run_pairs
 from benchmarks.peers import PEERS, Peer
-from nbmlp import Activation, Loss, Regularizer
+from nbmlp import Activation, Loss, Optimizer, Regularizer
 from nbmlp.benchmark.job import Shape
 from nbmlp.benchmark.worker import Fit, Worker
 from nbmlp.registry import catalogue
@@ -36,6 +36,7 @@ def losses(twin, name, shape):
 
 def test_every_built_in_part_has_an_entry():
     parameters = {Activation: "activation", Loss: "loss", Regularizer: "regularizers"}
+    parameters[Optimizer] = "solver"
     for kind, name, package, _ in catalogue().entries:
         if package == "nbmlp":
             given = ENTRIES[name].parts[parameters[kind]]
