@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=run)
         return command
 
-    add("plugins", _plugins, "list every activation, loss and regularizer")
+    add("plugins", _plugins, "list every activation, loss, regularizer and optimizer")
     check = add("check", _check, "run the contract checks on a part or a package, or check a GPU")
     check.add_argument(
         "name",
