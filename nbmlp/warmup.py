@@ -23,6 +23,7 @@ from nbmlp.backends.cache import cache_directory, cache_files
 from nbmlp.estimators.base import BaseMLP
 from nbmlp.estimators.model import kept_model
 from nbmlp.estimators.predicting import predict
+from nbmlp.network.bound import n_extra_columns
 
 _DTYPES = "float32", "float64"
 _N_ROWS = 120  # enough for early stopping to hold out some of each class
@@ -104,8 +105,11 @@ def _targets(loss_name: Any) -> Iterator[tuple[str, type[BaseMLP], NDArray[Any]]
         values = np.array([[0.25], [0.5], [0.0], [1.0], [2.0]])
         if loss and loss.part.valid_targets:
             values = values[np.ravel(loss.call(loss.part.valid_targets, values)).astype(bool)]
-        yield "regression", MLPRegressor, np.resize(values, _N_ROWS)
-        yield "multi-output regression", MLPRegressor, np.resize(values, (2, _N_ROWS)).T
+        extra = np.ones((_N_ROWS, n_extra_columns(loss) if loss else 0))
+        one = np.resize(values, _N_ROWS)
+        yield "regression", MLPRegressor, np.c_[one, extra] if extra.size else one
+        two = np.resize(values, (2, _N_ROWS)).T
+        yield "multi-output regression", MLPRegressor, np.c_[two, extra]
 
 
 def _warm_training(arguments: argparse.Namespace) -> None:

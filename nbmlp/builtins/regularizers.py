@@ -70,7 +70,9 @@ class Mixup(Regularizer):
         proportion, partner = rng.beta(alpha, alpha), rng.permutation(x.shape[0])
         own, other = proportion * weight, (1 - proportion) * weight[partner]
         share = np.where(own + other > 0, own / (own + other), 1)
-        return (*(share * v + (1 - share) * v[partner] for v in (x, y)), own + other)
+        x, blend = (share * v + (1 - share) * v[partner] for v in (x, y))
+        nearer = np.where(share > 0.5, y, y[partner])  # which stands in if a target is missing
+        return x, np.where(np.isnan(blend), nearer, blend), own + other
 
     def check(self, *, alpha: float) -> None:
         _require(alpha > 0, "mixup needs an alpha above 0", alpha)

@@ -42,9 +42,7 @@ class Rounds(Solver):
         self.setup = cluster.share(setup)
         self._momentum = Momentum(setup.acceleration.memory)
         self._state = Snapshot(weights, progress["moments"], progress["n_steps"])
-        self._frozen = {
-            p.name: weights[p.name] for p in setup.network.parameters if not p.is_trained
-        }
+        self._frozen = {p.name: weights[p.name] for p in setup.network.frozen}
         self._ahead = weights  # where the replicas begin the next round
 
     def snapshot(self, is_final: bool = False) -> Snapshot:

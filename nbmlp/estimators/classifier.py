@@ -16,7 +16,6 @@ from nbmlp.estimators.docstrings import with_shared_docs
 from nbmlp.estimators.gaps import read_with_gaps
 from nbmlp.estimators.model import KEPT, kept_model
 from nbmlp.estimators.predicting import predict
-from nbmlp.estimators.probabilities import as_rows, checked
 from nbmlp.sklearn_private import StrOptions
 from nbmlp.training.residuals import accuracy_of_present
 
@@ -35,7 +34,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     class_weight : dict or "balanced", default=None
         Maps labels to factors for their rows' weights. "balanced" gives each class the same total.
     soft_labels : bool, default=False
-        Whether a row of y may hold a probability for each class, or one for the second of two.
+        Whether a row of y may hold a probability for each class, or one for the class 1.
     {shared}
     classes_ : ndarray of shape (n_classes,)
         The sorted labels, or the column numbers of a multilabel y.
@@ -173,11 +172,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         float
         """
-        targets = kept_model(self).targets
-        if targets.form.is_soft and (rows := as_rows(_as_array(y))).ndim == 2:
-            y = self.classes_[checked(rows, len(self.classes_)).argmax(axis=1)]
+        targets = kept_model(self).targets.as_edited(vars(self))
+        if targets.form.is_soft:
+            y = targets.for_scorers(y)
         elif targets.form.has_gaps and targets.task == "multilabel" and not sparse.issparse(y):
-            y, predictions = read_with_gaps(y), _as_array(self.predict(X))
+            y, (predictions,) = read_with_gaps(y), predict(self, X, "decision")
             check_consistent_length(y, predictions, sample_weight)
             return accuracy_of_present(y, predictions, sample_weight)
         return super().score(X, y, sample_weight)
@@ -217,7 +216,3 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             return predict(self, X, output)[0]
         (both,) = predict(self, X, pair)
         return both if len(self.classes_) == 2 else np.full_like(both[:, :1], certainty)
-
-
-def _as_array(y: Any) -> NDArray[Any]:
-    return y.toarray() if sparse.issparse(y) else np.asarray(y)

@@ -24,7 +24,7 @@ from nbmlp.estimators.model import (
     unfitted_copy,
 )
 from nbmlp.estimators.preparation import Recipe, described, draw_weights, prepare
-from nbmlp.estimators.scoring import read_scoring
+from nbmlp.estimators.scoring import is_scorer_name, read_scoring
 from nbmlp.estimators.sharing import RowsOf
 from nbmlp.estimators.watching import announcing_compilation, watchers_of
 from nbmlp.network.initialization import without_absent
@@ -74,6 +74,8 @@ class Fit:
         self.previous, self._history = None, History(self.inherited)
         if KEPT in self.inherited:
             self.previous = read_model(estimator, recipe.dtype, self.options.is_incremental)
+        elif "coefs_" in vars(estimator) and not self.inherited:
+            _refuse_freezing_new_weights(estimator, recipe)
         self.reader = estimator if self.previous else unfitted_copy(estimator)
 
     def run(self, watchers: Sequence[Watcher] = (), earlier: Solver | None = None) -> Solver:
@@ -193,7 +195,19 @@ class Fit:
             check_same_scale(data, separate, placement)
             scored = self.held_out[0], y, separate.sample_weight
             separate = weigh(separate, factors)
+        if is_scorer_name(self.estimator.scoring):
+            scored = scored[0], self.model.targets.for_scorers(scored[1]), scored[2]
         return Validation(read_scoring(self.estimator, self._copy_with, *scored), separate)
+
+
+def _refuse_freezing_new_weights(estimator: Any, recipe: Recipe) -> None:
+    """Catch a forgotten `warm_start`. A fit that had those layers frozen may be repeated."""
+    frozen, kept = recipe.sources[False].get("frozen_layers"), vars(estimator).get(KEPT)
+    if frozen and not (kept and kept.source.get("frozen_layers") == frozen):
+        raise ValueError(
+            f"With warm_start=False, fit would draw new weights for frozen_layers={frozen}, and "
+            "never train them. Set warm_start=True to keep the present ones, or fit a clone."
+        )
 
 
 @with_callbacks

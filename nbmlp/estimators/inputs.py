@@ -116,6 +116,10 @@ def _targets(estimator: Any, y: Any, placement: Placement) -> Any:
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             y = check_y(y, multi_output=True, y_numeric=is_numeric, estimator=estimator)
+    except ValueError as error:
+        if "contains NaN" in str(error) and (is_numeric or np.shape(y)[1:] > (1,)):
+            error.add_note("To train on the other targets, set missing_targets='ignore'.")
+        raise
     except TypeError as error:
         if "NA" not in str(error):  # pandas' missing value cannot be compared with itself
             raise

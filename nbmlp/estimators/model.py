@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators.design import Source
@@ -12,7 +11,7 @@ from nbmlp.network.description import Network
 from nbmlp.network.parameters import Weights
 from nbmlp.network.rules import Rule
 from nbmlp.network.weights import checked_weights, listed_weights, to_attributes
-from nbmlp.training.options import Progress
+from nbmlp.training.options import Progress, without_moments
 from nbmlp.training.predictor import Predictor
 
 KEPT = "_model"  # the attribute that an estimator keeps its model in
@@ -96,9 +95,9 @@ def unfitted_copy[Estimator](estimator: Estimator) -> Estimator:
 
 def without_optimizer[Estimator](estimator: Estimator) -> Estimator:
     """Make a shallow copy without what only further training needs, which is most of its size."""
-    model, nothing = kept_model(estimator), dict[str, NDArray[Any]]()
-    progress = model.progress.copy()
-    progress.update({"moments": nothing, "n_steps": 0, "order": None})
+    model = kept_model(estimator)
+    progress = without_moments(model.progress)
+    progress["order"] = None
     progress.pop("best", None)
     return copy_with(
         estimator, **{KEPT: model._replace(progress=progress, rule=None, session=None)}

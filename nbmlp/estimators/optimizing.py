@@ -28,10 +28,14 @@ def is_full_batch(solver: Any) -> bool:
     return isinstance(solver, str) and solver in FULL_BATCH_SOLVERS
 
 
+def _function_of(solver: Any) -> Any:
+    return solver.function if isinstance(solver, Optimizer) else solver
+
+
 def solver_name(solver: Any) -> str:
     """Give a registered name as it is, and mark a function's so that it passes for none."""
-    function = solver.function if isinstance(solver, Optimizer) else solver
-    return function if isinstance(function, str) else f"<{registry.name_of(function)}>"
+    function = _function_of(solver)
+    return function if isinstance(function, str) else f"{registry.name_of(function)}()"
 
 
 def rule_source(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,11 +56,21 @@ def _pieces_of(solver: Any) -> list[Any]:
 
 def is_own(solver: Any) -> bool:
     """Tell whether some piece is the user's own function, which may be edited unseen."""
-    return any(solver_name(piece).startswith("<") for piece in _pieces_of(solver))
+    return not all(isinstance(_function_of(piece), str) for piece in _pieces_of(solver))
 
 
 def can_be_traced(solver: Any) -> bool:
     return all(registry.is_available(Optimizer, piece) for piece in _pieces_of(solver))
+
+
+def shares_state(old: Rule | None, new: Rule | None) -> bool:
+    """Tell whether a rule may carry on from the moments of an `old` one, whose names it has."""
+    if new is None or old is new:
+        return True
+    if old is None:  # which a saved model lacks if it was plain Adam or SGD
+        return solver_name(new.source["solver"]) in BARE_STATES
+    functions = [list(map(_function_of, _pieces_of(rule.source["solver"]))) for rule in (old, new)]
+    return functions[0] == functions[1] or old.graph == new.graph
 
 
 def _bind(solver: Any, shorthands: Shorthands) -> Bound[Optimizer]:
@@ -81,8 +95,8 @@ def _bind(solver: Any, shorthands: Shorthands) -> Bound[Optimizer]:
 def rule_for(source: dict[str, Any], network: Network) -> Rule:
     """Trace a rule, once in a process if it is built in."""
     shapes = tuple(network.formulas.trained), tuple(network.sizes.items()), len(network.widths) - 2
-    solver = source["solver"]
-    if isinstance(solver, str) and solver in (*BARE_STATES, "muon") and can_be_traced(solver):
+    name = source["solver"]
+    if any(entry[:3] == (Optimizer, name, "nbmlp") for entry in registry.catalogue().entries):
         return _remembered(json.dumps(source), *shapes)
     return _traced(source, *shapes)
 

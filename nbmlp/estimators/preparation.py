@@ -29,7 +29,7 @@ from nbmlp.network.rules import Rule
 from nbmlp.network.weights import carry_over
 from nbmlp.registry import bind, is_available, name_of
 from nbmlp.training.blas import single_threaded_blas
-from nbmlp.training.options import Data, Options, Progress
+from nbmlp.training.options import Data, Options, Progress, without_moments
 from nbmlp.training.predictor import Predictor
 from nbmlp.training.starting import initial_weights
 
@@ -41,6 +41,10 @@ def _can_change(value: Any) -> bool:
     if isinstance(value, tuple):
         return any(map(_can_change, value))
     return isinstance(value, Mapping | list | np.ndarray)
+
+
+def _is_trained_alike(old: Network, new: Network) -> bool:
+    return old is new or (old.formulas.trained, old.sizes) == (new.formulas.trained, new.sizes)
 
 
 class Recipe:
@@ -85,8 +89,9 @@ class Recipe:
         """Give the optimizer's step. A model that has it already needs no plugin."""
         if optimizing.is_full_batch(self.given["solver"]):
             return None
-        source, kept = optimizing.rule_source(self.given), previous and previous.rule
-        if not (kept and previous and previous.network is network and same(source, kept.source)):
+        source = optimizing.rule_source(self.given)
+        kept = previous.rule if previous and _is_trained_alike(previous.network, network) else None
+        if kept is None or not same(source, kept.source):
             return optimizing.rule_for(source, network)
         if self.has_own_solver and optimizing.can_be_traced(source["solver"]):
             traced = optimizing.rule_for(source, network)
@@ -175,7 +180,8 @@ def prepare(
         nowhere = cast(Progress, {})
         rule = recipe.rule(network, None)
         return Model(network, source, dtype, targets, Predictor(network), {}, nowhere, rule), design
-    network, _, _, _, predictor, weights, progress, *_ = previous
+    network, predictor = previous.network, previous.predictor
+    weights, progress = previous.weights, previous.progress
     if widths != (fitted := (*network.widths[:-1], network.n_targets)):
         raise ValueError(
             f"The model was fitted with layer sizes {fitted}, but hidden_layer_sizes and y now "
@@ -189,6 +195,8 @@ def prepare(
         progress = progress.copy()
         progress.update({"best_loss": np.inf, "n_bad_epochs": 0, "n_rate_cuts": 0})
     rule = recipe.rule(network, previous)
+    if not optimizing.shares_state(previous.rule, rule):
+        progress = without_moments(progress)
     return Model(network, source, dtype, targets, predictor, weights, progress, rule), design
 
 

@@ -33,6 +33,10 @@ def own_scoring(estimator: Any) -> Scoring:
     return scoring
 
 
+def is_scorer_name(scoring: Any) -> bool:
+    return isinstance(scoring, str) and scoring not in ("loss", "brier")
+
+
 def read_scoring(
     estimator: Any, model_with: Callable[[Weights], Any], X: Any, y: Any, sample_weight: Any
 ) -> Scoring:

@@ -64,8 +64,8 @@ class Classes(NamedTuple):
     def of(cls, y: Any, declared: Any = None, form: Form = PLAIN) -> "Classes":
         """Find the classes in y, unless `partial_fit` has `declared` them."""
         if form.is_soft and (y := probabilities.as_rows(y)).ndim == 2:
-            numbers = np.arange(y.shape[1])
-            return cls(numbers, labels.task_of(numbers, numbers), form=form)
+            classes = probabilities.name_columns(y.shape[1], declared)
+            return cls(classes, labels.task_of(classes, classes), form=form)
         is_listed = declared is not None and y.ndim == 1
         classes = labels.find_classes(column_or_1d(declared) if is_listed else _no_gaps(y, form))
         return cls(classes, labels.task_of(y, classes), sparse.issparse(y), form)
@@ -84,7 +84,7 @@ class Classes(NamedTuple):
 
     def check_same(self, y: Any) -> None:
         """Refuse a warm start on other classes."""
-        if self.form.is_soft and probabilities.as_rows(y).ndim == 2:
+        if self.form.is_soft and probabilities.as_rows(y, self.classes).ndim == 2:
             return  # `encode` counts them
         found = labels.find_classes(_no_gaps(y, self.form))
         self._check_task(y)
@@ -113,7 +113,9 @@ class Classes(NamedTuple):
     def encode(self, y: Any, dtype: Any, loss: KnownLoss = None) -> NDArray[Any]:
         """Encode a y that may lack some of the classes."""
         if self.form.is_soft:
-            return self._probabilities(probabilities.as_rows(y)).astype(dtype, order="C")
+            return self._probabilities(probabilities.as_rows(y, self.classes)).astype(
+                dtype, order="C"
+            )
         few = None if self.task == "multilabel" else labels.encode_few(y, self.classes, dtype)
         if few is not None:
             return few
@@ -136,6 +138,12 @@ class Classes(NamedTuple):
             y = self._replace(form=PLAIN).encode(y, np.intp) == np.arange(len(self.classes))
         rows = probabilities.checked(y, len(self.classes))
         return rows if self.task == "multiclass" else rows[:, -1:] * (len(self.classes) == 2)
+
+    def for_scorers(self, y: Any) -> Any:
+        """Give y as scikit-learn's metrics take it: probabilities become the likeliest class."""
+        if self.form.is_soft and (rows := probabilities.as_rows(y, self.classes)).ndim == 2:
+            return self.classes[probabilities.checked(rows, len(self.classes)).argmax(axis=1)]
+        return _refuse_gaps(y, self.form)
 
     def decode(self, decisions: NDArray[Any]) -> Any:
         numbers = decisions.astype(int)
@@ -251,6 +259,10 @@ class Quantities(NamedTuple):
             check_range(encoded, loss)
         return encoded
 
+    def for_scorers(self, y: Any) -> Any:
+        """Give y as scikit-learn's metrics take it, without the columns that are not predicted."""
+        return like_y(_refuse_gaps(self.predicted(y), self.form)) if self.form != PLAIN else y
+
     def decode(self, prediction: NDArray[Any]) -> NDArray[Any]:
         # Scaled targets come back in float64, or a large offset would swamp them.
         return like_y(self.scaling.undo(prediction) if self.scaling else prediction)
@@ -264,6 +276,15 @@ Targets = Classes | Quantities
 
 def _every_row(y: NDArray[Any], weights: Any, form: Form) -> tuple[NDArray[Any], NDArray[Any]]:
     return gaps.filled(y) if form.has_gaps else y, np.ones(len(y)) if weights is None else weights
+
+
+def _refuse_gaps(y: Any, form: Form) -> Any:
+    if form.has_gaps and isinstance(y, np.ndarray) and y.dtype.kind == "f" and np.isnan(y).any():
+        raise ValueError(
+            "scikit-learn's scorers cannot leave out missing targets. Set scoring to None, 'loss' "
+            "or a function."
+        )
+    return y
 
 
 def _no_gaps(y: Any, form: Form) -> Any:

@@ -78,6 +78,9 @@ class Random:
         ranks = np.sum((other < mine) | ((other == mine) & (column < row)), axis=1)
         return ranks.astype(int) if self._graph is None else ranks
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"rng has no {name}; build on its uniform, normal and beta")
+
     def _log_gamma(self, shape: Any, size: Any) -> Any:
         """Draw the logarithm of a gamma variate, which underflows for a small shape."""
         d = shape + 2 / 3  # for shape + 1, which the last line corrects

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from nbmlp.graph.locating import locate
 from nbmlp.graph.nodes import Graph, OutOfRoomError
@@ -24,6 +24,22 @@ class FormulaError(TypeError, ValueError):
         code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
         place = f"{code.co_filename}, line {code.co_firstlineno}, in " if code else ""
         return cls(f"{place}{getattr(function, '__name__', function)}: {problem}")
+
+
+class Entries(tuple[Any, ...]):
+    """A learned vector. It refuses a tuple's ``+`` and ``*``, which would pass for an array's."""
+
+    def _refuse(self, other: Any) -> NoReturn:
+        raise TypeError(
+            "a learned vector is a tuple, so work on each entry, as in [2 * c for c in v], or join "
+            "tuples as in (0, *v)"
+        )
+
+    __add__ = __radd__ = __mul__ = __rmul__ = _refuse
+
+    def __getitem__(self, key: Any) -> Any:
+        item = super().__getitem__(key)
+        return Entries(item) if isinstance(key, slice) else item
 
 
 def trace(
@@ -60,6 +76,8 @@ def trace(
             result = run()
             if result is None:
                 raise FormulaError.about(function, "it returned None; return the result")
+            if type(result) is list:
+                raise FormulaError.about(function, "it returned a list; return several as a tuple")
             return _map(lambda value: lift(graph, value), result)
         except (FormulaError, OutOfRoomError):
             raise
@@ -106,8 +124,8 @@ def _copy(value: Any) -> Any:
 
 
 def _map(function: Callable[[Any], Any], values: Any) -> Any:
-    if type(values) is tuple:
-        return tuple(_map(function, value) for value in values)
+    if type(values) in (tuple, Entries):
+        return type(values)(_map(function, value) for value in values)
     if type(values) is dict:
         return {key: _map(function, value) for key, value in values.items()}
     return function(values)

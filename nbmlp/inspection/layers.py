@@ -97,7 +97,7 @@ def summary(model: Any) -> Summary:
     """List the layers, and count the values that each trains.
 
     The counts include learned settings, normalisation and skip projections. They leave out running
-    statistics, and the weights that `connectivity` removes.
+    statistics, frozen layers, and the weights that `connectivity` removes.
 
     Parameters
     ----------

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
 from nbmlp.backends.cuda.arrays import DeviceArray
@@ -16,6 +17,7 @@ from nbmlp.estimators.predicting import read_features
 from nbmlp.graph.calls import Plan
 from nbmlp.inspection import plans
 from nbmlp.inspection.fitted import Fitted, model_of
+from nbmlp.inspection.pipelines import through_scalers
 from nbmlp.network.objective import PER_WEIGHT
 from nbmlp.network.weights import listed_weights
 from nbmlp.training import device_input, tables
@@ -30,8 +32,8 @@ def input_gradient(model: Any, X: Any, y: Any) -> NDArray[Any]:
 
     Parameters
     ----------
-    model : MLPClassifier or MLPRegressor
-        A fitted estimator.
+    model : MLPClassifier, MLPRegressor or Pipeline
+        A fitted estimator, perhaps after scalers. Derivatives are in the units of `X`.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The inputs.
     y : array-like of shape (n_samples,) or (n_samples, n_targets)
@@ -42,6 +44,9 @@ def input_gradient(model: Any, X: Any, y: Any) -> NDArray[Any]:
     ndarray of shape (n_samples, n_features)
         The gradients. They are not divided by the number of samples.
     """
+    if isinstance(model, Pipeline):
+        model, X, slopes = through_scalers(model, X)
+        return _times(input_gradient(model, X, y), slopes)
     fitted = Fitted(model)
     data = fitted.data(X, y)
     plan = plans.input_gradient_plan(_subject(fitted, "loss", X=data.X))
@@ -56,8 +61,8 @@ def input_jacobian(model: Any, X: Any, *, output: str = "prediction") -> NDArray
 
     Parameters
     ----------
-    model : MLPClassifier or MLPRegressor
-        A fitted estimator.
+    model : MLPClassifier, MLPRegressor or Pipeline
+        A fitted estimator, perhaps after scalers. Derivatives are in the units of `X`.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The inputs.
     output : {"prediction", "raw"}, default="prediction"
@@ -70,6 +75,9 @@ def input_jacobian(model: Any, X: Any, *, output: str = "prediction") -> NDArray
     ndarray of shape (n_samples, n_outputs, n_features)
         Each sample's Jacobian.
     """
+    if isinstance(model, Pipeline):
+        model, X, slopes = through_scalers(model, X)
+        return _times(input_jacobian(model, X, output=output), slopes[..., None, :])
     fitted, request = model_of(model), plans.JACOBIANS[_checked_output(output)]
     X, dtype, placement = read_features(model, fitted, X)
     X = X.to_host(get_device(placement.gpu or 0)) if isinstance(X, DeviceArray) else X
@@ -112,9 +120,14 @@ def input_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction")
     ndarray of shape (n_samples, n_outputs)
         Each sample's Jacobian times its direction.
     """
+    slopes = None
+    if isinstance(model, Pipeline):
+        model, X, slopes = through_scalers(model, X)
     fitted = Fitted(model)
     X = fitted.features(X)
     direction = _like(X, device_input.to_host(direction, "direction", fitted.placement))
+    if slopes is not None:
+        direction = tables.as_table(direction * slopes, X.dtype)
     subject = _subject(fitted, _checked_output(output), X=X, **{DIRECTION: direction})
     plan = plans.input_jvp_plan(subject)
     with _loaded(fitted, plan, X) as (workspace, run):
@@ -128,7 +141,7 @@ def weight_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction"
     Parameters
     ----------
     model, X, output
-        As for `input_jacobian`.
+        As for `input_jacobian`, but not a pipeline.
     direction : array-like of shape (n_weights,)
         Along what the weights move, in the order of `get_weights`.
 
@@ -144,6 +157,10 @@ def weight_jvp(model: Any, X: Any, direction: Any, *, output: str = "prediction"
     with _loaded(fitted, plan, X) as (workspace, run):
         write_direction(workspace, fitted.layout, direction)
         return run()
+
+
+def _times(derivatives: NDArray[Any], slopes: NDArray[Any]) -> NDArray[Any]:
+    return np.multiply(derivatives, slopes, out=derivatives, casting="same_kind")
 
 
 def _checked_output(output: Any) -> str:

@@ -33,6 +33,9 @@ class Bound[P: Part]:
         self._signatures = [(function, signature(function)) for function in part.functions()]
         attributes = {k: v for k, v in part.attributes().items() if k in self._defaults}
         given = attributes | dict(part.settings)
+        for function, (inputs, _) in self._signatures:
+            for name in (self._defaults | given).keys() & (inputs or ()):
+                raise FormulaError.about(function, f"write `*, {name}` to receive that setting")
         self.per_layer = self._lists(given)
         firsts = {name: values[0] for name, values in self.per_layer.items() if values}
         self.settings = complete(
@@ -40,9 +43,6 @@ class Bound[P: Part]:
             self._defaults,
             {k: v for k, v in given.items() if k not in self.per_layer} | firsts,
         )
-        for function, (inputs, _) in self._signatures:
-            for name in self.settings.keys() & (inputs or ()):
-                raise FormulaError.about(function, f"write `*, {name}` to receive that setting")
         self.learnable = {k: v for k, v in self.settings.items() if isinstance(v, Learnable)}
         self._numbers = self.settings | {k: x.initial for k, x in self.learnable.items()}
         if isinstance(part, Regularizer):

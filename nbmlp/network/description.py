@@ -128,6 +128,11 @@ class Network:
         """Whether the loss has its own function from the raw output to the prediction."""
         return "prediction" in dict(self.graph[1])
 
+    @functools.cached_property
+    def frozen(self) -> list[Parameter]:
+        moving = self.formulas.moving
+        return [parameter for parameter in self.parameters if parameter not in moving]
+
     def shape_of(self, parameter: Parameter) -> tuple[int, int]:
         rows, columns = parameter.shape
         return self.sizes[rows], self.sizes[columns]

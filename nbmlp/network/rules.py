@@ -119,7 +119,12 @@ def _step(
         raise FormulaError.about(
             function, f"it must return the new {wanted}: {1 + len(keys)} in all, not {len(results)}"
         )
-    nodes = [tracer.conform(function, result, shape).node for result in results]
+    nodes = []
+    for label, result in zip(["weight", *state_names(optimizer)], results, strict=True):
+        try:
+            nodes.append(tracer.conform(function, result, shape).node)
+        except FormulaError as error:
+            raise FormulaError(f"{error}, for the new {label}") from None
     return dict(zip([parameter.name, *keys], nodes, strict=True))
 
 
@@ -128,8 +133,8 @@ def verify_rule(rule: Rule, trained: Sequence[Parameter], sizes: dict[str, int])
     require(rule.sizes.items() >= sizes.items(), "the optimizer has other axes than the network")
     shapes = verify_nodes(rule.graph, rule.sizes)
     moving = {parameter.name: parameter.shape for parameter in trained}
-    is_own = (key != name == parameter_of(key) for key, name in rule.moments.items())
-    require(all(is_own), "one of the optimizer's arrays has a bad name")
+    for key, name in rule.moments.items():
+        require(key not in moving and parameter_of(key) == name, f"{key} is no moment of {name}")
     moving |= {key: moving[name] for key, name in rule.moments.items()}
     require(shapes == moving, "the optimizer's results do not match the parameters")
     known = moving | {p.key(GRADIENT): p.shape for p in trained}

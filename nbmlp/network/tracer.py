@@ -7,7 +7,7 @@ from nbmlp.graph.broadcasting import describe, rename
 from nbmlp.graph.nodes import BATCH, ONE, SCALAR, Graph, Node, Shape, ancestors
 from nbmlp.graph.random import Random
 from nbmlp.graph.symbols import Symbol, scalar
-from nbmlp.graph.tracing import FormulaError, trace
+from nbmlp.graph.tracing import Entries, FormulaError, trace
 from nbmlp.network.bound import Bound, n_extra_columns
 from nbmlp.network.missing import find_missing, leave_out
 from nbmlp.network.parameters import Parameter, Role, entry_name, name_of
@@ -132,7 +132,7 @@ def learned_settings(part: Bound[Any], weights: Mapping[str, Any], layer: int) -
     """Take a part's learnable settings from `weights`, as its functions receive them."""
     settings = {}
     for setting, learnable in part.learnable.items():
-        entries = tuple(weights[name] for name in learned_names(part, setting, layer))
+        entries = Entries(weights[name] for name in learned_names(part, setting, layer))
         settings[setting] = entries if is_learned_vector(learnable) else entries[0]
     return settings
 

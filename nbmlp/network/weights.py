@@ -154,6 +154,12 @@ def with_assigned(
     assigned = {name: attributes[name] for name in own if name in attributes}
     if not assigned:
         return drawn
+    forgotten = {p.group for p in network.frozen} - _ATTRIBUTES.keys()
+    if forgotten and _LEARNED not in assigned:
+        raise ValueError(
+            f"The frozen layers also have {', '.join(sorted(forgotten))}. Assign {_LEARNED} with "
+            "their weights."
+        )
     pairs = zip(listed_weights(network, own | assigned), listed_weights(network, own), strict=True)
     return checked_weights(network, [start if x is None else x for x, start in pairs], dtype)
 

@@ -165,7 +165,9 @@ class FormulaDisplay:
         name = f"{part.name}, y = {', '.join(f'{target:g}' for target in row)}"
         predicted = row[: len(row) - n_extra_columns(part)]
         valid = part.part.valid_targets
-        if not len(predicted) or (valid and not np.all(part.call(valid, predicted[None]))):
+        if not len(predicted):
+            raise ValueError(f"For the {part.label}, y must end with its further columns.")
+        if valid and not np.all(part.call(valid, predicted[None])):
             raise ValueError(f"The {part.label} cannot take y={y!r}.")
         multiclass = part.part.task == "classification" and len(row) > 1
         width = count_outputs(part, len(predicted), multiclass)

@@ -59,12 +59,15 @@ def check_optimizer(optimizer: Any, device: str = "cpu") -> list[str]:
                         f"{where}: {name} is not finite after gradients of about {factor:g}. "
                         "Add a small number to each divisor."
                     )
-        passed.append(f"steps, {dtype}: values, extreme gradients")
+        passed.append(f"steps, {dtype}: values, direction, extreme gradients")
     origin = {name: np.zeros_like(weight) for name, weight in start.items()}
-    for name, moved in steps.in_numpy(origin, [gradients[0]] * _N_STEPS).items():
-        if np.sum(moved * gradients[0][name]) > 0:
+    moved = steps.in_numpy(origin, [gradients[0]] * _N_STEPS)
+    for name, change in moved.items():
+        if np.sum(change * gradients[0][name]) > 0:
             raise ContractError(f"{steps.label}: {name} goes uphill. Subtract the step.")
-    return [*passed, "direction"]
+    if all(np.array_equal(expected[name], start[name]) for name in start):
+        raise ContractError(f"{steps.label}: no weight moves.")
+    return passed
 
 
 def _drawn(seed: int) -> Weights:

@@ -37,7 +37,7 @@ class Options:
     Attributes
     ----------
     solver : str
-        A registered name, or a function's in angle brackets.
+        A registered name, or a function's with brackets after it.
     is_incremental : bool
         Whether the call is `partial_fit`, which takes one epoch on some of the rows.
     stop : Event or None
@@ -171,3 +171,13 @@ def new_progress(random_state: np.random.RandomState, options: Options) -> Progr
         first_averaged=None,
         fingerprint=0,
     )
+
+
+def without_moments(progress: Progress) -> Progress:
+    """Make the optimizer start afresh, from the latest weights or from a checkpoint's best."""
+    progress = progress.copy()
+    progress["moments"], progress["n_steps"] = {}, 0
+    if best := progress.get("best"):
+        progress["best"] = best = best.copy()
+        best["moments"], best["n_steps"] = {}, 0
+    return progress

@@ -266,3 +266,37 @@ def test_a_gpu_learns_the_same(model, y, gpu):
     model = model.set_params(**SMALL | {"max_iter": 1, "batch_size": 8, "dtype": "float64"})
     there, here = (copy.copy(model).set_params(device=d).fit(X[:8], y[:8]) for d in ("cuda", "cpu"))
     assert_allclose(there.coefs_[0], here.coefs_[0], atol=1e-9)
+
+
+# ---- All of them
+
+
+def test_a_named_scorer_sees_labels_and_predicted_columns_but_no_gaps():
+    soft = MLPClassifier(soft_labels=True, scoring="accuracy", **SMALL).fit(X, P, X_val=X, y_val=P)
+    assert soft.validation_scores_[-1] == soft.score(X, P)
+    timed = MLPRegressor(EXPOSED, scoring="r2", **SMALL).fit(X, COUNTS, X_val=X, y_val=COUNTS)
+    assert timed.validation_scores_[-1] == pytest.approx(timed.score(X, COUNTS))
+    with pytest.raises(ValueError, match="scorers cannot leave out"):
+        MLPRegressor(scoring="r2", early_stopping=True, **IGNORING).fit(X, with_gaps(Y))
+
+
+def test_declared_classes_name_the_columns_of_probabilities():
+    model = MLPClassifier(soft_labels=True, **SMALL)
+    for classes in ["b", "a", "c"], [0, 1]:
+        with pytest.raises(ValueError, match="name the 3 columns of y, in sorted order"):
+            model.partial_fit(X, P, classes=classes)
+    for _ in range(2):
+        assert model.partial_fit(X, P, classes=["a", "b", "c"]).classes_.tolist() == ["a", "b", "c"]
+
+
+def test_one_column_is_a_probability_only_of_the_class_1():
+    model = MLPClassifier(soft_labels=True, **SMALL).fit(X, P[:, 0])
+    assert model.score(X, P[:, :1]) == model.score(X, P[:, 0] > 0.5)
+    with pytest.raises(ValueError, match="Unknown label type"):
+        model.fit(X, 1 + (P[:, 0] > 0.5)).partial_fit(X, P[:, 0])
+
+
+def test_mixup_keeps_as_many_targets_as_are_present():
+    y, settings = np.where(RNG.random(Y.shape) < 0.8, np.nan, Y), IGNORING | {"max_iter": 20}
+    plain, mixed = (MLPRegressor(regularizers=r, **settings) for r in (None, {"mixup": 0.2}))
+    assert mixed.fit(X, y).loss_ == pytest.approx(plain.fit(X, y).loss_, rel=0.4)

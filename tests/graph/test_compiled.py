@@ -97,3 +97,10 @@ def test_they_are_exported(dtype):
 def test_a_learned_vector_may_be_the_heights_of_a_spline(per):
     start = nbmlp.Learnable([0.0, 0.25, 1.0], per=per)
     assert check_activation(lambda z, *, heights=start: np.interp(z, [-1.5, 0.25, 2], heights))
+
+
+@pytest.mark.parametrize("change", [lambda v: 2 * v, lambda v: v + v, lambda v: v[1:] * 2])
+def test_a_learned_vector_is_not_repeated_or_joined_by_accident(change):
+    start = nbmlp.Learnable([1.0, 0.0], per="layer")
+    with pytest.raises(nbmlp.FormulaError, match="work on each entry"):
+        check_activation(lambda z, *, v=start: np.polyval(change(v), z))

@@ -113,3 +113,17 @@ def test_trained_layers_go_under_a_new_output_layer():
 def test_bad_layers_are_refused(frozen, message):
     with pytest.raises(ValueError, match=message):
         fitted(frozen_layers=frozen, **DEEP)
+
+
+def test_weights_that_would_be_frozen_before_any_training_are_refused():
+    model = fitted(**DEEP | {"skip_connections": True})
+    with pytest.raises(ValueError, match="Set warm_start=True"):
+        model.set_params(frozen_layers=[0], warm_start=False).fit(X, Y)
+    new = make(frozen_layers=[0], skip_connections=True, **DEEP)
+    new.coefs_, new.intercepts_ = model.coefs_, model.intercepts_
+    with pytest.raises(ValueError, match=r"skip_connections__weights\. Assign learned_params_"):
+        new.fit(X, Y)
+    new.learned_params_ = model.learned_params_
+    assert_array_equal(*(inspection.hidden_outputs(m, X)[0] for m in (new.fit(X, Y), model)))
+    random_features = fitted(frozen_layers=[0])
+    assert_same_weights(random_features.fit(X, Y), fitted(frozen_layers=[0]))

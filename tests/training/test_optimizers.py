@@ -168,6 +168,19 @@ def test_another_optimizer_starts_afresh():
     assert_same_weights(model.partial_fit(X, Y), expected.partial_fit(X, Y))
 
 
+def test_a_function_that_is_defined_again_starts_afresh():
+    def defined(power):
+        return lambda w, g, rate, total: (w - rate * (total + g), total + abs(g) ** power)
+
+    model = fitted(solver=defined(2), max_iter=1)
+    unchanged, expected = copy.copy(model), copy.copy(model)
+    expected._model.progress.update(moments={}, n_steps=0)
+    expected.set_params(solver=defined(1)).partial_fit(X, Y)
+    assert_same_weights(copy.copy(model).set_params(solver=defined(1)).partial_fit(X, Y), expected)
+    unchanged.set_params(solver=defined(2)).partial_fit(X, Y)
+    assert_same_weights(unchanged, model.partial_fit(X, Y))
+
+
 @pytest.mark.parametrize("solver", ["lion", "muon"])
 def test_a_saved_model_trains_on_without_the_plugin(solver, monkeypatch):
     settings = {"solver": solver, "warm_start": True}
@@ -175,6 +188,7 @@ def test_a_saved_model_trains_on_without_the_plugin(solver, monkeypatch):
     entries = [entry for entry in registry.catalogue().entries if entry.name != solver]
     monkeypatch.setattr(registry, "catalogue", lambda: registry.Catalogue(entries, []))
     assert_same_weights(pickle.loads(saved).fit(X, Y), expected)
+    assert pickle.loads(saved).set_params(dropout=0.1).fit(X, Y).n_iter_ == 2
     with pytest.raises(ValueError, match=f"Unknown optimizer '{solver}'"):
         pickle.loads(saved).set_params(solver__beta_1=0.5).fit(X, Y)
 
@@ -222,7 +236,9 @@ def test_a_gpu_takes_the_same_steps(solver, gpu):
     [
         (lambda w, g, rate, m: w - rate * g, FormulaError, "new weight, m: 2 in all, not 1"),
         (lambda w, g, rate: (w, g), FormulaError, "1 in all, not 2"),
-        (lambda w, g, rate, m: (w, g.sum(axis=0, keepdims=True)), FormulaError, "must have shape"),
+        (lambda w, g, rate, m: (w, g.sum(axis=0, keepdims=True)), FormulaError, "shape.*the new m"),
+        (lambda w, g, rate, m: [w, m], FormulaError, "returned a list"),
+        (Optimizer(lambda w, g, rate, beta: w, beta=0.9), ValueError, r"write `\*, beta`"),
         (lambda w, g: w - g, FormulaError, "takes weight, gradient and rate"),
         (lambda w, g, rate, step: (w, step), FormulaError, r"write `\*, step`"),
         ("adamm", ValueError, "Did you mean 'adam'.*'lbfgs'"),
@@ -241,13 +257,14 @@ def test_a_bad_optimizer_is_refused_before_training(solver, error, message):
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd", "muon", amsgrad, lars])
 def test_sound_optimizers_pass_the_check(optimizer):
-    assert len(check_optimizer(optimizer)) == 3
+    assert len(check_optimizer(optimizer)) == 2
 
 
 @pytest.mark.parametrize(
     ("optimizer", "message"),
     [
         (lambda w, g, rate: w + rate * g, "uphill"),
+        (lambda w, g, rate: w, "no weight moves"),
         (lambda w, g, rate: w - rate * g / abs(g), "not finite after gradients of about 0"),
         (lambda w, g, rate: w - rate * g * (1 + isinstance(g, np.ndarray)), "differs from NumPy"),
     ],

@@ -46,7 +46,7 @@ class FullBatch(Solver):
             gauss_newton=self.needs_curvature or None,
             stop=self.options.stop,
         )
-        self._frozen = {p.name: weights[p.name] for p in network.parameters if not p.is_trained}
+        self._frozen = {p.name: weights[p.name] for p in network.frozen}
         self.position = self.objective.layout.pack(weights).astype(self._dtype).astype(float)
 
     @abc.abstractmethod

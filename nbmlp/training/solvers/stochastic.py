@@ -52,8 +52,7 @@ def _is_small(problem: Problem) -> bool:
     is_short = len(y) <= _SMALL_ROWS and len(y) * network.n_weights <= _SMALL_WORK
     is_clipped = options.batch_size != "auto" and options.rows_per_batch > len(y)  # which warns
     has_lone_row = network.couples_rows and len(y) % options.rows_per_batch == 1 < len(y)
-    has_frozen = len(network.formulas.moving) < len(network.parameters)
-    is_special = is_clipped or has_lone_row or has_frozen or options.average or network.masks
+    is_special = is_clipped or has_lone_row or network.frozen or options.average or network.masks
     return is_short and isinstance(X, np.ndarray) and not is_special and has_known_layout()
 
 
