@@ -1,13 +1,13 @@
 """A plan: the calls of one step, and the buffers that they use. This is what a back end runs."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from nbmlp.graph.formulas import Formula
-from nbmlp.graph.nodes import BATCH, Shape
+from nbmlp.graph.nodes import BATCH, SCALAR, Shape
 
 # Operations that hand-written kernels perform. A formula is fused onto the end of a product.
 PRODUCTS = frozenset({"product", "sparse_product"})
@@ -89,6 +89,25 @@ class Call:
         return {*self.operands_of("store"), *self.operands_of("tally"), *results}
 
 
+def _is_symmetric(call: Call, known: Collection[Buffer]) -> bool:
+    """Recognise ``x.T @ x``, ``x @ x.T`` or the square of a `known` symmetric matrix.
+
+    Its formula must treat an element and its mirror image alike, and store one temporary.
+    """
+    head, formula = call.head, call.formula
+    if not (head and formula and head.op == "product") or BATCH in call.shape:
+        return False
+    a, b = head.args
+    return (
+        a == b
+        and (head.detail != "nn" or a in known)
+        and formula.is_elementwise
+        and all(instruction.op != "index" for instruction in formula.instructions)
+        and all(x.shape == SCALAR or x in known for x in call.operands_of("load"))
+        and [buffer.kind for buffer in call.writes()] == ["temporary"]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """The calls of one step, ordered by phase."""
@@ -143,6 +162,17 @@ class Plan:
             if call.head and call.head.op == "product" and BATCH not in call.shape
             if call.formula and call.formula.is_elementwise and is_free(call)
         ]
+
+    @functools.cached_property
+    def symmetric_products(self) -> dict[Call, Buffer]:
+        """The products whose one result equals its transpose, and is read only in later phases."""
+        found: dict[Call, Buffer] = {}
+        for call in self.calls:
+            if _is_symmetric(call, found.values()):
+                (result,) = call.writes()
+                if all(c.phase > call.phase for c in self.calls if result in c.reads()):
+                    found[call] = result
+        return found
 
     def multiply_adds(self, sizes: Mapping[str, int]) -> int:
         """Estimate the cost of a step."""

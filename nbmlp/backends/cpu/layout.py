@@ -20,6 +20,7 @@ _LONG_ROW = 128  # bytes; shorter rows of data are gathered quickly enough witho
 _MOST_LANES = 16
 _PRODUCT_KERNELS = "product", "multiply", "transpose", "skipping_product", "skip", "mark", "pack"
 _FEWEST_TERMS, _FEWEST_VECTORS, _FEWEST_ROWS = 24, 4, 8  # of a product that may skip zeros
+_FEWEST_MIRRORED = 128  # rows of a symmetric product, from which half is worth copying
 _WIDE_BLOCK_BYTES = 2**18  # a block of whole rows should stay in the second-level cache
 _FUSED_BYTES = 28 * 2**10  # of a right factor's block, which must stay in the first-level cache
 
@@ -114,7 +115,9 @@ def describe_call(
                 fused = kernel_address(records.Fused(call.formula), dtype)
                 depth = round_up(sizes[call.head.depth_axis], _MOST_LANES)  # as it is transposed
                 fields["fused"] = fused if depth * fields["out_stride"] <= _FUSED_BYTES else 0
-            if skipping := _skipping(call, sizes, dtype):
+            if call in plan.symmetric_products and rows >= _FEWEST_MIRRORED:
+                fields["mirrored"], fields["mirrored_stride"] = place(plan.symmetric_products[call])
+            elif skipping := _skipping(call, sizes, dtype):
                 fields, op = fields | skipping, "skipping_product"
             fields["stands_alone"] = call in plan.free_products
             for buffer in call.operands_of("store"):

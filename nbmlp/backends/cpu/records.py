@@ -59,6 +59,8 @@ CALL = _record(
     "narrow",  # the last columns, if they are so few that their transposed product is cheaper
     "shared",  # the formula's output that other parts will read, or 0
     "shared_stride",
+    "mirrored",  # a symmetric output, of which about half is computed and the rest copied, or 0
+    "mirrored_stride",
 )
 FORMS = {"nn": 0, "nt": 1, "tn": 2}
 
