@@ -22,6 +22,7 @@ from nbmlp.backends.cpu.kernels import (
     shuffle,
     skipping,
     sparse,
+    symmetric,
     tiles,
 )
 from nbmlp.backends.cpu.kernels.emitting import Emitted
@@ -41,6 +42,7 @@ _HAND_WRITTEN: dict[str, Callable[[Vector], Emitted | Callable[..., Any]]] = {
     "multiply": tiles.build_multiply,
     "transpose": tiles.build_transpose,
     "skipping_product": skipping.build,
+    "symmetric_product": symmetric.build,
     "skip": masks.build_skip,
     "mark": masks.build_mark,
     "pack": masks.build_pack,

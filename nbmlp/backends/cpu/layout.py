@@ -115,8 +115,11 @@ def describe_call(
                 fused = kernel_address(records.Fused(call.formula), dtype)
                 depth = round_up(sizes[call.head.depth_axis], _MOST_LANES)  # as it is transposed
                 fields["fused"] = fused if depth * fields["out_stride"] <= _FUSED_BYTES else 0
-            if call in plan.symmetric_products and rows >= _FEWEST_MIRRORED:
-                fields["mirrored"], fields["mirrored_stride"] = place(plan.symmetric_products[call])
+            if symmetric := plan.symmetric_products.get(call):
+                kernel_address("symmetric_product", dtype)  # likewise
+            if symmetric and rows >= _FEWEST_MIRRORED:
+                fields["mirrored"], fields["mirrored_stride"] = place(symmetric)
+                op = "symmetric_product"
             elif skipping := _skipping(call, sizes, dtype):
                 fields, op = fields | skipping, "skipping_product"
             fields["stands_alone"] = call in plan.free_products

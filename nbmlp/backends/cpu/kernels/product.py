@@ -26,27 +26,10 @@ from nbmlp.backends.cpu.kernels.memory import (
     call_kernel,
     inlined,
     length,
-    pointer_to,
     step_at,
 )
 from nbmlp.backends.cpu.kernels.moves import Head
 from nbmlp.backends.cpu.records import PANEL_BYTES
-
-
-@inlined
-def _half_of_columns(call: Any, step: Any, top: int, bottom: int, lanes: int) -> tuple[int, ...]:
-    """Give two spans of the STEP's columns for some rows of a symmetric product. Both may be empty.
-
-    Each row takes half of the columns from its diagonal on, around the end. So each element or its
-    mirror image is computed, and all rows have the same work.
-    """
-    first = top // lanes * lanes
-    end = (bottom + call.columns // 2 + lanes - 1) // lanes * lanes
-    wrapped = min((end - call.columns + lanes - 1) // lanes * lanes, first, step.right)
-    first, last = max(first, step.left), min(end, step.right)
-    if wrapped > step.left:
-        return step.left, wrapped, first, last
-    return first, last, last, last
 
 
 def build(vector: Vector) -> Head:
@@ -59,7 +42,6 @@ def build(vector: Vector) -> Head:
     The inner kernels are called by address, or Numba would compile them again at each use.
     """
     size, lanes = vector.dtype.itemsize, vector.count
-    reals_at = pointer_to(vector.dtype)
     tile_rows = vector.target.instruction_set.tile_heights[-1]
     panel = len(vector.target.instruction_set.tile_heights) * lanes
 
@@ -152,34 +134,20 @@ def build(vector: Vector) -> Head:
         a, wanted = left_factor(call, size, area.top, 0), wanted_for(call, step, size, area)
         call_kernel(call.fused, Fusion(application, depth, a, b, wanted, step.address))
 
-    @inlined
-    def mirror(call: Any, area: Area) -> None:
-        for column in range(area.left, area.right):
-            target = reals_at(call.mirrored + column * call.mirrored_stride)
-            for row in range(area.top, area.bottom):
-                target[row] = reals_at(call.mirrored + row * call.mirrored_stride)[column]
-
     def product(call_address: int, step_address: int, start: int, stop: int) -> None:
         call, step = call_at(call_address), step_at(step_address)
         depth, wide = length(call.depth, step.size), length(call.columns, step.size)
         wide -= call.narrow if stop - start >= lanes else 0
-        # A taller block of a symmetric product would compute more elements twice.
-        most_rows = WHOLE_TILES if call.mirrored else call.block_rows
-        height, top = even_step(stop - start, most_rows, WHOLE_TILES), start
+        height, top = even_step(stop - start, call.block_rows, WHOLE_TILES), start
         while top < stop:
             bottom, left = min(top + height, stop), step.left
-            skip_from, skip_to, last = step.right, step.right, step.right
-            if call.mirrored:
-                left, skip_from, skip_to, last = _half_of_columns(call, step, top, bottom, lanes)
-            while left < last:
-                right = min(left + call.block_columns, skip_from if left < skip_from else last)
+            while left < step.right:
+                right = min(left + call.block_columns, step.right)
                 if call.fused and bottom - top >= tile_rows:
                     in_registers(call, step, Area(top, bottom, left, right), depth)
                 else:
                     through_block(call, step, Area(top, bottom, left, right), depth, wide)
-                if call.mirrored:
-                    mirror(call, Area(top, bottom, left, right))
-                left = skip_to if right == skip_from else right
+                left = right
             top = bottom
 
     return product
