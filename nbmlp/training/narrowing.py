@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from nbmlp.graph.calls import Plan
+from nbmlp.graph.calls import Buffer, Call, Plan
+from nbmlp.graph.nodes import BATCH
 from nbmlp.network.description import Network
 from nbmlp.network.parameters import COEF
+from nbmlp.network.weights import held_shape
 
 _FEWEST = 8  # features, which are a power of two so that calls share their workspaces
 _MOST_DENSE = 2**13  # elements, in rows that are made dense
 
-Matrices = list[tuple[int, tuple[int, int]]]  # each one's place among the weights, and its shape
+Matrices = list[tuple[int, tuple[int, ...]]]  # each one's place among the weights, and its shape
 
 
 def narrowed(X: Any, arrays: Sequence[Any], matrices: Matrices) -> tuple[Any, Sequence[Any]]:
@@ -60,15 +62,32 @@ def with_features(network: Network, n_features: int) -> Network:
 
 
 def matrices_of(network: Network, plan: Plan) -> Matrices:
-    """List the matrices that a sparse X multiplies, if its features have no other use."""
+    """List the weights that a sparse X multiplies, if its features have no other use."""
     axis, multiplied = _features_axis(network), set()
     for call in plan.calls:
         buffers = [*call.operands, *(call.head.args if call.head else ())]
-        if call.head and call.head.op == "sparse_product":
-            multiplied.add(buffers.pop().name)
-        if axis in call.shape or any(axis in (*b.shape, b.name) for b in buffers):
+        others = [b for b in buffers if axis in (*b.shape, b.name)]
+        if axis in call.shape and not _only_scales(call):
             return []
+        if axis not in call.shape and any(b not in _factors(call) for b in others):
+            return []
+        multiplied |= {buffer.name for buffer in others if buffer.kind != "temporary"}
     places = [(place, p) for place, p in enumerate(network.listed) if axis in p.shape]
     if multiplied != {parameter.name for _, parameter in places}:
         return []
-    return [(place, network.shape_of(parameter)) for place, parameter in places]
+    return [(place, held_shape(network, parameter)) for place, parameter in places]
+
+
+def _factors(call: Call) -> Sequence[Buffer]:
+    """List what a call multiplies, if it is a product of X or of a layer's input."""
+    head = call.head
+    return head.args if head and (head.op == "sparse_product" or head.detail == "nn") else ()
+
+
+def _only_scales(call: Call) -> bool:
+    """Recognise fetching X, or multiplying it by something, which leaves its zeros as they are."""
+    if call.formula is None or call.head:
+        return call.head is not None and call.head[:2] == ("batch", "X")
+    ops = [instruction.op for instruction in call.formula.instructions]
+    reads_x = any(buffer.shape == call.shape for buffer in call.operands_of("load"))
+    return ops == ["load", "load", "multiply", "store"] and reads_x and BATCH in call.shape

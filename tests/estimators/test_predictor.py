@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from nbmlp import inspection
@@ -176,7 +176,16 @@ def test_another_layout_of_objects_only_takes_longer(monkeypatch):
     assert_array_equal(fitted().predict_proba(X[:2]), expected)
 
 
-@pytest.mark.parametrize("params", [{}, {"skip_connections": True}, {"activation": "rbf"}], ids=str)
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"skip_connections": True},
+        {"activation": "rbf"},
+        {"input_scale_rate": 9.0, "skip_connections": True},
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("n_rows", [1, 3, 40])
 def test_a_few_sparse_rows_give_the_bits_of_many(params, n_rows):
     X = sparse.random(400, 3000, 0.005, "csr", random_state=0)
@@ -186,12 +195,17 @@ def test_a_few_sparse_rows_give_the_bits_of_many(params, n_rows):
     rows.data[: rows.indptr[1]] = rows.data[: rows.indptr[1]][::-1].copy()
     rows.has_sorted_indices = False
     assert_array_equal(model.predict_proba(rows), model.predict_proba(X)[:n_rows])
+    assert_allclose(model.predict_proba(rows), model.predict_proba(rows.toarray()), rtol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_sparse_row_copies_no_weights(dtype):
+@pytest.mark.parametrize("rate", [0.0, 9.0])
+def test_a_sparse_row_copies_no_weights(dtype, rate):
     X = sparse.eye_array(40, 200_000, dtype=np.float32, format="csr")
-    model, row = make(max_iter=1).fit(X, np.arange(40) % 3), X[:1].astype(dtype)
+    model, row = (
+        make(max_iter=1, input_scale_rate=rate).fit(X, np.arange(40) % 3),
+        X[:1].astype(dtype),
+    )
     model.predict(row)  # compiles
     loaded = pickle.loads(pickle.dumps(model))
     assert peak_bytes(lambda: loaded.predict(row)) < model.coefs_[0].nbytes / 10
