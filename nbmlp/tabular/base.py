@@ -20,7 +20,7 @@ from nbmlp.tabular import columns, names, storage
 from nbmlp.tabular.bagging import Bagging
 from nbmlp.tabular.description import describe
 from nbmlp.tabular.fields import take
-from nbmlp.tabular.preparation import Prepared, Rows, prepare
+from nbmlp.tabular.preparation import Prepared, Rows, known_cases, prepare
 from nbmlp.tabular.table import Table, unmasked
 from nbmlp.training.tables import as_weights
 
@@ -165,6 +165,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         self._choose_units(given.y, given.weights)
         data = prepare(given, place | {"random_state": seed}, deadline=started + seconds / 2)
         self._fields, self.preprocessor_, n_rows = data.fields, data.preprocessor, len(data.y)
+        self._cases = known_cases(data, self._for_members(data.y))
         if validation:
             data = self._with_validation(data, *validation)
         bagging = Bagging(
@@ -209,15 +210,21 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         members, table = [self._placed(member) for member in self.estimators_], Table(X)
         start, result = 0, np.empty(0)
         for features in self._encoded(table):
-            total = getattr(members[0], method)(features).astype(float)
-            for member in members[1:]:
-                total += getattr(member, method)(features)
-            block = finish(self._shrinkage.apply(total / len(members)))
+            block = finish(self._mean(members, method, features))
             if not start:
                 result = np.empty((table.n_rows, *block.shape[1:]), block.dtype)
             result[start : start + len(block)] = block
             start += len(block)
         return result
+
+    def _mean(self, members: list[Any], method: str, features: NDArray[Any]) -> NDArray[Any]:
+        total = getattr(members[0], method)(features).astype(float)
+        for member in members[1:]:
+            total += getattr(member, method)(features)
+        mean = self._shrinkage.apply(total / len(members))
+        if self._cases is None:
+            return mean
+        return self._cases.apply(features, mean.reshape(len(mean), -1)).reshape(mean.shape)
 
     def _placed(self, member: Any) -> Any:
         """Make a member follow this estimator's `device` and `n_jobs`, which may have changed."""

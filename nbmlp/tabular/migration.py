@@ -34,6 +34,7 @@ def from_format_1(attributes: Mapping[str, Any]) -> dict[str, Any]:
         "_fields": fields,
         "preprocessor_": preprocessor,
         "_shrinkage": Shrinkage(),
+        "_cases": None,
     }
 
 

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from nbmlp.estimators.scaling import tamed
 from nbmlp.tabular import repeats, screening
+from nbmlp.tabular.cases import FEWEST_COPIES, Cases
 from nbmlp.tabular.fields import CATEGORY, TEXT, Column, Field, take
+from nbmlp.tabular.folds import SMALL_GROUPS
 from nbmlp.tabular.inference import IDENTIFIER
 from nbmlp.tabular.names import MISSING, distinct, loosened
 from nbmlp.tabular.preprocessing import Features, Preprocessor
@@ -34,6 +36,7 @@ class Prepared(NamedTuple):
     y: NDArray[Any]
     weights: NDArray[np.float64]
     groups: NDArray[np.int64]
+    are_copies: bool  # whether the groups are near copies, and not the user's
 
 
 def prepare(given: Rows, settings: dict[str, Any], deadline: float) -> Prepared:
@@ -57,7 +60,17 @@ def prepare(given: Rows, settings: dict[str, Any], deadline: float) -> Prepared:
             for place in np.delete(used, kept):
                 fields[place] = fields[place]._replace(dropped=_IRRELEVANT)
             preprocessor, features = Preprocessor.fit([columns[k] for k in kept], supervision)
-    return Prepared(fields, preprocessor, features, y, weights, groups)
+    return Prepared(fields, preprocessor, features, y, weights, groups, given.groups is None)
+
+
+def known_cases(data: Prepared, y: NDArray[Any]) -> Cases | None:
+    """Measure the groups of near copies, if there are only a few. `y` is the members'."""
+    sizes = np.bincount(data.groups)
+    if not data.are_copies or len(sizes) > SMALL_GROUPS or sizes.max() < FEWEST_COPIES:
+        return None
+    targets = y[:, None] if is_quantity(data.y) else data.y[:, None] == np.unique(data.y)
+    smooth = data.features[:, : data.features.shape[1] - data.preprocessor.n_bins]
+    return Cases.fit(smooth, targets, data.groups)
 
 
 def _uselessness(column: Column) -> str:

@@ -25,16 +25,19 @@ _DETAIL = 3  # times the information that it takes to tell the different rows ap
 _FEW_COPIES, _LARGE = 0.15, 3000  # of each class, and rows: these cost about 1% of the loss
 _N_NEIGHBOURS = 48  # among which a small group of near copies ends
 _CROWD = 24  # rows, from which a group is large
-_FEWEST_CROWDS = 8
+_MANY_CROWDS, _NEARLY_ALL = 8, 0.75  # fewer count only if they hold that share of the probes
+_THINNING = 32  # rows for each that is kept, in a search for groups that are larger again
 _STAND_INS = 8  # rows for each group, in a long table of a few
 _GAP = 1.4  # times as far as the last row of a large group, for the next row
+_CLEAR_GAP = 2.5  # the first such gap ends a group, even if a wider one follows
 _TIGHT = 0.13  # of each column's standard deviation, within a large group
 _LOOSE = 0.4  # the same, if three quarters of the columns are constant in it
-_CHANCE_DIFFERENCES = 0.2  # of those between any rows' targets, at most, within large groups
+_CHANCE_DIFFERENCES = 0.35  # of those between other rows' targets, at most, within groups
 _N_PROBES = 300  # rows, which show whether a table has near copies at all
 _LEAST_SHARE = 0.2  # of the probes; about 3% stand out by chance
 _PEAK = 1.8  # times the median step, for the step that follows a row's blurred copies
 _MOST_COLUMNS = 64
+_SEARCHED = 1024  # neighbours, among which a large group ends
 _CELL = 4096  # rows that are searched together
 
 
@@ -110,15 +113,18 @@ def merge_copies(
 def group_near_copies(arrays: Sequence[NDArray[Any]], y: NDArray[Any], seed: int) -> Indices:
     """Give each row the number of its group. In most tables, each row has its own."""
     n_rows, rng = len(y), np.random.RandomState(seed)
-    if n_rows < 16 or len(arrays) < 2:
+    if n_rows < 16 or not arrays:
         return np.arange(n_rows)
     space = _Space([arrays[i] for i in rng.permutation(len(arrays))[:_MOST_COLUMNS]], rng)
-    probes = rng.permutation(n_rows)[:_N_PROBES]
-    groups = _small_groups(space, y, probes, seed)
-    if reach := _reach_of_crowds(space, y, probes):
-        first, second = _pairs_within(reach, space, y, seed)
-        groups = as_codes(_components(_graph(groups[first], groups[second], n_rows))[groups])
-    return groups
+    sample = rng.permutation(n_rows)
+    groups = _small_groups(space, y, sample[:_N_PROBES], seed)
+    while True:
+        if reach := _reach_of_crowds(space, y, sample):
+            first, second = _pairs_within(reach, space, y, sample, seed)
+            groups = as_codes(_components(_graph(groups[first], groups[second], n_rows))[groups])
+        if len(sample) <= _SEARCHED:
+            return groups
+        sample = sample[: max(len(sample) // _THINNING, _SEARCHED)]
 
 
 def evened(weights: NDArray[np.float64], groups: Indices, strata: Indices) -> NDArray[np.float64]:
@@ -137,38 +143,44 @@ def evened(weights: NDArray[np.float64], groups: Indices, strata: Indices) -> ND
     return capped * (np.bincount(strata, weights)[strata] / np.bincount(strata, capped)[strata])
 
 
-def _reach_of_crowds(space: "_Space", y: NDArray[Any], probes: Indices) -> float:
-    """Give the usual distance within large groups of copies, or 0 if the probes show too few.
+def _reach_of_crowds(space: "_Space", y: NDArray[Any], sample: Indices) -> float:
+    """Give the usual distance within large groups of copies, or 0 if a sample has too few.
 
     Such rows agree in every column, and not by chance. A mere cluster must not be held out whole,
     because new rows will fall in it too.
     """
-    most = min(len(y), _CELL) // 4
+    probes, most = sample[:_N_PROBES], min(len(sample) // 2, _SEARCHED)
     if most <= _CROWD:
         return 0
-    distances, nearest = space.neighbours(probes, np.arange(len(y)), most)
+    distances, nearest = space.neighbours(probes, sample, most)
     gaps = np.diff(np.log(distances[:, _CROWD - 1 :] + 1e-3), axis=1)
+    gaps = np.minimum(gaps, np.log(_CLEAR_GAP))
     reaches, different, within, between = [], set(), 0.0, 0.0
     for i in np.flatnonzero(gaps.max(axis=1) > np.log(_GAP)):
         size, target = _CROWD + gaps[i].argmax(), y[probes[i]]
         crowd = np.append(probes[i], nearest[i, :size])
-        if space.is_tight(crowd) and space.expected_around(crowd) < size / 3:
+        if space.is_tight(crowd) and space.share_around(crowd) < size / len(sample) / 3:
             differing = (y[crowd] != target).mean()
             within += differing
             between += (y[probes] != target).mean()
             if differing < 0.1:
                 reaches.append(distances[i, size - 1] + 1e-3)
                 different.add(crowd.min())
-    are_many = len(reaches) >= _LEAST_SHARE * len(probes) and len(different) >= _FEWEST_CROWDS
+    # A few crowds among many other rows are common cases, and those rows keep the members honest.
+    least_share = _LEAST_SHARE if len(different) >= _MANY_CROWDS else _NEARLY_ALL
+    are_many = len(reaches) >= least_share * len(probes) and len(different) > 1
     share_targets = within < _CHANCE_DIFFERENCES * between  # most rows agree on a rare outcome
     return float(np.median(reaches)) if are_many and share_targets else 0
 
 
-def _pairs_within(reach: float, space: "_Space", y: NDArray[Any], seed: int) -> NDArray[Any]:
-    """Pair each row with those of its neighbours that are so near, and have its target."""
-    pairs = []
-    for cell in space.cells(seed):
-        distances, nearest = space.neighbours(cell, cell)
+def _pairs_within(
+    reach: float, space: "_Space", y: NDArray[Any], sample: Indices, seed: int
+) -> NDArray[Any]:
+    """Pair each row with those of its neighbours in a sample that are so near, with its target."""
+    everything, pairs = np.arange(len(y)), []
+    is_whole = len(sample) == len(y)
+    for cell in space.cells(seed) if is_whole else [everything]:
+        distances, nearest = space.neighbours(cell, cell if is_whole else sample)
         rows, ranks = np.nonzero((distances < reach) & (y[nearest] == y[cell, None]))
         pairs.append([cell[rows], nearest[rows, ranks]])
     return np.hstack(pairs)
@@ -199,7 +211,8 @@ def _share_targets(
 ) -> bool:
     """Tell whether twins' targets were copied. Separate observations differ as others do."""
     own = y[rows[among]]
-    return _difference(own, y[twins[among]]) < 0.35 * _difference(own, y[others[among]])
+    chance = _difference(own, y[others[among]])
+    return _difference(own, y[twins[among]]) < _CHANCE_DIFFERENCES * chance
 
 
 def _linked(space: "_Space", seed: int) -> Indices:
@@ -293,10 +306,15 @@ class _Space:
         are_most_constant = (spreads < 1e-4).mean() >= 0.75
         return bool(spreads.max() < (_LOOSE if are_most_constant else _TIGHT))
 
-    def expected_around(self, rows: Indices) -> float:
-        """Count the rows that independent columns would put in the smallest box around some."""
+    def share_around(self, rows: Indices) -> float:
+        """Give the share of the rows that chance would put in the smallest box around some.
+
+        That takes the columns as independent or, if there is only one, its values as even.
+        """
+        if self.points.shape[1] == 1:
+            return float(np.ptp(self.points[rows]) / np.ptp(self.points))
         shares = [above[rows].max() - below[rows].min() for below, above, _ in self._columns]
-        return float(len(self.points) * np.prod(shares))
+        return float(np.prod(shares))
 
     def twins(self, rows: Indices, nearest: Indices) -> tuple[Indices, Indices, NDArray[np.bool_]]:
         """Sort some rows' neighbours by likeness, and count those that come before the widest gap.

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbmlp.estimators.packing import crc_of, reading_format
 from nbmlp.network.verification import require
+from nbmlp.tabular.cases import Cases
 from nbmlp.tabular.categories import CategoryEncoder
 from nbmlp.tabular.fields import Field
 from nbmlp.tabular.migration import from_format_1
@@ -18,7 +19,7 @@ from nbmlp.tabular.shrinking import Shrinkage
 
 FORMAT_VERSION = 2
 
-_PACKED = "_fields", "_by_label", "preprocessor_", "_shrinkage"
+_PACKED = "_fields", "_by_label", "preprocessor_", "_shrinkage", "_cases"
 _CHECKED = "classes_", "target_offset_", "target_scale_", "n_features_in_"
 
 
@@ -35,6 +36,7 @@ def pack(attributes: Mapping[str, Any]) -> dict[str, Any]:
         "ngrams": [[place, _plain(e)] for place, e in preprocessor.ngrams.items()],
         "cycles": [list(pair) for pair in preprocessor.cycles.items()],
         "shrinkage": list(attributes["_shrinkage"]),
+        "cases": list(attributes["_cases"] or ()),
         "numbers": _plain(preprocessor.numbers),
     }
     others = {name: value for name, value in attributes.items() if name not in _PACKED}
@@ -59,7 +61,8 @@ def unpack(attributes: Mapping[str, Any]) -> dict[str, Any]:
             NumberEncoder(**packed["numbers"]),
         )
         fields = [Field(*field) for field in packed["fields"]]
-        values = fields, packed["by_label"], preprocessor, Shrinkage(*packed["shrinkage"])
+        cases = Cases(*packed["cases"]) if packed["cases"] else None
+        values = fields, packed["by_label"], preprocessor, Shrinkage(*packed["shrinkage"]), cases
     return others | dict(zip(_PACKED, values, strict=True))
 
 

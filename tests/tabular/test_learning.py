@@ -1,5 +1,6 @@
 """Repeats, few rows, wild targets, trends, text and irrelevant columns do not spoil a model."""
 
+import pickle
 import uuid
 
 import numpy as np
@@ -104,6 +105,28 @@ def test_a_long_table_of_a_few_groups_is_as_cautious_as_a_small_one():
     assert loss_of(classifier(member_params=MEMORISING).fit(copies, np.repeat(y, 100))) < 0.75
 
 
+@pytest.mark.parametrize(
+    ("n_cases", "n_copies", "n_columns", "jitter"),
+    [(5, 100, 6, 0.03), (10, 1100, 6, 0.03), (20, 50, 1, 0.001)],
+)
+def test_a_few_cases_are_known_again_and_teach_little_of_new_ones(
+    n_cases, n_copies, n_columns, jitter
+):
+    (X, y), (X_new, y_new), rng = noisy(n_cases, 1), noisy(2000, 99), np.random.default_rng(1)
+    X = np.repeat(X[:, :n_columns], n_copies, axis=0)
+    y = np.repeat(y, n_copies)
+    model = classifier(member_params=MEMORISING).fit(rng.normal(X, jitter), y)
+    model = pickle.loads(pickle.dumps(model))
+    assert log_loss(y_new, model.predict_proba(X_new[:, :n_columns])) < 1
+    assert log_loss(y, model.predict_proba(rng.normal(X, jitter))) < 0.2
+
+
+def test_a_regressor_knows_a_few_cases_again():
+    rng, cases = np.random.default_rng(0), np.repeat(np.arange(6), 100)
+    X, y = rng.normal(size=(6, 4))[cases], rng.normal(size=6)[cases]
+    assert regressor().fit(rng.normal(X, 0.02), y).score(rng.normal(X, 0.02), y) > 0.99
+
+
 def test_many_exact_copies_of_a_few_detailed_rows_are_merged():
     X, y = noisy(100)
     assert n_kept(list(np.repeat(X, 50, axis=0).T), np.repeat(y, 50)) == 100
@@ -125,6 +148,12 @@ def test_rows_that_share_a_shop_and_lack_a_rare_outcome_are_not_grouped(scale):
     ages[5] = 99_999  # beside which all the others look alike
     y = scale * (rng.random(4000) < 0.03)
     assert len(set(repeats.group_near_copies([*shops.T, ages], y, seed=0))) == 4000
+
+
+def test_a_common_case_among_many_others_is_not_grouped():
+    (X, y), rng = noisy(6000), np.random.default_rng(1)
+    X[:2000], y[:2000] = rng.normal(-2, 0.01, (2000, 6)), 0
+    assert len(set(repeats.group_near_copies(list(X.T), y, seed=0))) == 6000
 
 
 def test_counts_of_recurring_cases_are_not_merged():
