@@ -6,6 +6,7 @@ import numpy as np
 
 from nbmlp.hookspecs import hookimpl
 from nbmlp.network.parts import Optimizer
+from nbmlp.network.settings import require_setting
 
 # Of Keller Jordan's quintic. Five rounds bring all but tiny singular values to between 0.7 and 1.2.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
@@ -66,26 +67,23 @@ def _orthogonalized(matrix: Any, n_rounds: int) -> Any:
 
 
 def _check_decay(name: str, value: float) -> None:
-    if not 0 <= value < 1:
-        raise ValueError(f"{name} must be at least 0 and below 1, not {value}.")
+    require_setting(0 <= value < 1, f"{name} must be at least 0 and below 1", value)
 
 
 def _check_adam(*, beta_1: float, beta_2: float, epsilon: float) -> None:
     _check_decay("beta_1", beta_1)
     _check_decay("beta_2", beta_2)
-    if epsilon <= 0:
-        raise ValueError(f"epsilon must be above 0, not {epsilon}.")
+    require_setting(epsilon > 0, "epsilon must be above 0", epsilon)
 
 
 def _check_sgd(*, momentum: float) -> None:
-    if not 0 <= momentum <= 1:
-        raise ValueError(f"momentum must be from 0 to 1, not {momentum}.")
+    require_setting(0 <= momentum <= 1, "momentum must be from 0 to 1", momentum)
 
 
 def _check_muon(*, beta: float, n_rounds: int) -> None:
     _check_decay("beta", beta)
-    if not isinstance(n_rounds, int | np.integer) or n_rounds < 1:
-        raise ValueError(f"n_rounds must be a whole number above 0, not {n_rounds!r}.")
+    is_count = isinstance(n_rounds, int | np.integer) and n_rounds >= 1
+    require_setting(bool(is_count), "n_rounds must be a whole number above 0", n_rounds)
 
 
 @hookimpl

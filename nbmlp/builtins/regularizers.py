@@ -8,13 +8,9 @@ from nbmlp.graph.random import Random
 from nbmlp.hookspecs import hookimpl
 from nbmlp.network.objective import Objective
 from nbmlp.network.parts import Regularizer
+from nbmlp.network.settings import require_setting
 
 Weights = dict[str, Any]
-
-
-def _require(condition: bool, requirement: str, value: Any) -> None:
-    if not condition:
-        raise ValueError(f"{requirement}, not {value!r}.")
 
 
 def _drop(values: Any, rng: Random, rate: float) -> Any:
@@ -27,7 +23,7 @@ def _norm(gradient: Weights) -> Any:
 
 class _Dropping(Regularizer):
     def check(self, *, rate: float) -> None:
-        _require(0 <= rate < 1, "The dropout rate must be in [0, 1)", rate)
+        require_setting(0 <= rate < 1, "The dropout rate must be in [0, 1)", rate)
 
 
 class Dropout(_Dropping):
@@ -55,7 +51,7 @@ class GaussianNoise(Regularizer):
         return x + rng.normal(0, std, size=x.shape), y, weight
 
     def check(self, *, std: float) -> None:
-        _require(std >= 0, "gaussian_noise needs a std of at least 0", std)
+        require_setting(std >= 0, "gaussian_noise needs a std of at least 0", std)
 
 
 class Mixup(Regularizer):
@@ -75,7 +71,7 @@ class Mixup(Regularizer):
         return x, np.where(np.isnan(blend), nearer, blend), own + other
 
     def check(self, *, alpha: float) -> None:
-        _require(alpha > 0, "mixup needs an alpha above 0", alpha)
+        require_setting(alpha > 0, "mixup needs an alpha above 0", alpha)
 
 
 class Adversarial(Regularizer):
@@ -100,9 +96,11 @@ class Adversarial(Regularizer):
         return objective.gradient(weights, x + change, y)
 
     def check(self, *, epsilon: float, steps: int) -> None:
-        _require(epsilon >= 0, "adversarial needs an epsilon of at least 0", epsilon)
+        require_setting(epsilon >= 0, "adversarial needs an epsilon of at least 0", epsilon)
         is_count = isinstance(steps, int | np.integer) and 1 <= steps <= 50
-        _require(bool(is_count), "adversarial needs a whole number of steps from 1 to 50", steps)
+        require_setting(
+            bool(is_count), "adversarial needs a whole number of steps from 1 to 50", steps
+        )
 
 
 class SAM(Regularizer):
@@ -119,7 +117,7 @@ class SAM(Regularizer):
         return objective.gradient(moved, x, y)
 
     def check(self, *, radius: float) -> None:
-        _require(radius >= 0, "sam needs a radius of at least 0", radius)
+        require_setting(radius >= 0, "sam needs a radius of at least 0", radius)
 
 
 class GradientClipping(Regularizer):
@@ -135,7 +133,7 @@ class GradientClipping(Regularizer):
         return {name: scale * g for name, g in gradient.items()}
 
     def check(self, *, max_norm: float) -> None:
-        _require(max_norm > 0, "gradient_clipping needs a max_norm above 0", max_norm)
+        require_setting(max_norm > 0, "gradient_clipping needs a max_norm above 0", max_norm)
 
 
 class WeightDecay(Regularizer):
@@ -147,7 +145,7 @@ class WeightDecay(Regularizer):
         return W - learning_rate * decay * previous
 
     def check(self, *, decay: float) -> None:
-        _require(decay >= 0, "weight_decay needs a decay of at least 0", decay)
+        require_setting(decay >= 0, "weight_decay needs a decay of at least 0", decay)
 
 
 class MaxNorm(Regularizer):
@@ -159,7 +157,7 @@ class MaxNorm(Regularizer):
         return W * (limit / np.maximum(np.linalg.norm(W, axis=0, keepdims=True), limit))
 
     def check(self, *, limit: float) -> None:
-        _require(limit > 0, "max_norm needs a limit above 0", limit)
+        require_setting(limit > 0, "max_norm needs a limit above 0", limit)
 
 
 @hookimpl

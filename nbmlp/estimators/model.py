@@ -88,7 +88,7 @@ def unfitted_attributes(estimator: Any) -> dict[str, Any]:
 
 
 def unfitted_copy[Estimator](estimator: Estimator) -> Estimator:
-    other = copy_with(estimator)
+    other = object.__new__(type(estimator))
     other.__dict__ = unfitted_attributes(estimator)
     return other
 

@@ -1,6 +1,7 @@
 """Between a model and the plain arrays and containers that are saved."""
 
 import contextlib
+import itertools
 import zlib
 from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
@@ -14,9 +15,9 @@ from nbmlp.estimators.scaling import Scaling
 from nbmlp.estimators.targets import PLAIN, Classes, Form, Quantities, Targets
 from nbmlp.graph.random import COUNTER_LIMIT
 from nbmlp.network.description import Network
-from nbmlp.network.parameters import Weights, parameter_of
 from nbmlp.network.rules import BARE_STATES, Rule, verify_rule
 from nbmlp.network.verification import require, verify
+from nbmlp.training.averaging import ITERATE
 from nbmlp.training.options import Progress
 from nbmlp.training.predictor import Predictor
 
@@ -61,7 +62,7 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
         rule = Rule(**packed["rule"]) if "rule" in packed else None
         if rule:
             verify_rule(rule, network.formulas.trained, network.sizes)
-        _verify_progress(progress := packed["progress"], network)
+        _verify_progress(progress := packed["progress"], network, rule)
         require(packed["checksum"] == checksum(packed, saved), "its checksum does not match")
         generator = _generator(progress["random_state"])
         progress = progress | {
@@ -128,7 +129,7 @@ def crc_of(value: Any, crc: int = 0) -> int:
     return zlib.crc32(repr(value).encode(), crc) if isinstance(value, str | int | float) else crc
 
 
-def _verify_progress(progress: Progress, network: Network) -> None:
+def _verify_progress(progress: Progress, network: Network, rule: Rule | None) -> None:
     for name in sorted(Progress.__required_keys__):
         kind, value = Progress.__annotations__[name], cast(dict[str, Any], progress)[name]
         require(kind is not int or (isinstance(value, Integral) and int(value) >= 0), f"bad {name}")
@@ -140,17 +141,17 @@ def _verify_progress(progress: Progress, network: Network) -> None:
         is_inside = order.dtype.kind == "i" and 0 <= order.min() <= order.max() < len(order)
         require(order.ndim == 1 and is_inside, "bad order of rows")
     shapes = {parameter.name: network.shape_of(parameter) for parameter in network.parameters}
-    arrays = _by_parameter(progress["moments"])
+    kinds = ITERATE, *itertools.chain(*BARE_STATES.values())
+    owners = {p.key(kind): p.name for p in network.parameters for kind in kinds}
+    owners |= rule.moments if rule else {}
+    arrays = [(owners[key], array) for key, array in progress["moments"].items()]
     if best := progress.get("best"):
         require(best["weights"].keys() == shapes.keys(), "bad best epoch")
-        arrays += [*_by_parameter(best["moments"]), *best["weights"].items()]
+        arrays += [(owners[key], array) for key, array in best["moments"].items()]
+        arrays += best["weights"].items()
     for name, array in arrays:
         is_right = array.shape == shapes[name] and array.dtype.kind == "f"
         require(is_right, f"{name} is not {shapes[name]} floats")
-
-
-def _by_parameter(moments: Weights) -> list[tuple[str, Any]]:
-    return [(parameter_of(key), array) for key, array in moments.items()]
 
 
 def _generator(position: dict[str, Any]) -> np.random.RandomState:

@@ -29,8 +29,9 @@ def read_features(estimator: Any, model: Model, X: Any) -> tuple[Any, np.dtype[A
     )
     dtype = model.dtype if named is None else named
     n_features = model.network.widths[0]
-    is_usual = type(X) is np.ndarray and X.dtype is dtype and X.ndim == 2 and len(X)
-    if not is_usual or X.shape[1] != n_features or "feature_names_in_" in estimator.__dict__:
+    shape: tuple[int, ...] = X.shape if type(X) is np.ndarray and X.dtype is dtype else ()
+    is_usual = len(shape) == 2 and shape[1] == n_features and shape[0] > 0
+    if not is_usual or "feature_names_in_" in estimator.__dict__:
         X = inputs.for_prediction(estimator, X, dtype, placement)
         if X.shape[1] != n_features:  # `n_features_in_` was edited
             raise ValueError(f"X has {X.shape[1]} features, but needs {n_features}.")

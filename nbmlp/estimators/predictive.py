@@ -1,5 +1,6 @@
 """Asking a loss's `distribution` for what a regressor offers, in the units of y."""
 
+import functools
 import weakref
 from collections.abc import MutableMapping
 from typing import Any
@@ -7,15 +8,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.estimators.model import kept_model
+from nbmlp.estimators.model import Model, kept_model
 from nbmlp.estimators.targets import Quantities
 from nbmlp.network.bound import Bound
 from nbmlp.network.description import Network
 from nbmlp.network.parts import Loss
 from nbmlp.registry import bind
 
-# The bound loss of each network, since binding one takes longer than a small prediction.
-_losses: MutableMapping[Network, Bound[Loss]] = weakref.WeakKeyDictionary()
+# For each network, since binding a loss takes longer than a small prediction.
+_makers: MutableMapping[Network, tuple[Bound[Loss], Any]] = weakref.WeakKeyDictionary()
+
+
+def _maker_of(model: Model) -> tuple[Bound[Loss], Any]:
+    """Give the loss, and its `distribution` with the settings that are not learned, or None."""
+    if (known := _makers.get(model.network)) is None:
+        loss = bind(Loss, model.source["loss"])
+        make = loss.part.distribution
+        known = loss, make and functools.partial(make, **loss.wanted(make, loss.settings))
+        _makers[model.network] = known
+    return known
+
+
+def as_levels(quantiles: Any) -> list[float]:
+    """Check the `quantiles` that `predict` is asked for."""
+    array = np.asarray(quantiles)
+    levels = array.tolist() if array.dtype.kind == "f" and array.ndim == 1 else []
+    for level in levels or [0]:
+        if not 0 < level < 1:
+            raise ValueError(
+                f"quantiles must be a list of numbers between 0 and 1, not {quantiles!r}."
+            )
+    return levels
 
 
 class Predictive:
@@ -30,15 +53,14 @@ class Predictive:
 
     def __init__(self, estimator: Any, raw: NDArray[Any]) -> None:
         model = kept_model(estimator)
-        if (loss := _losses.get(model.network)) is None:
-            loss = _losses[model.network] = bind(Loss, model.source["loss"])
+        loss, make = _maker_of(model)
         targets = model.targets.as_edited(vars(estimator))
         assert isinstance(targets, Quantities)
         self._label, self._scaling = loss.label, targets.scaling
         self._shape = len(raw), targets.n_targets
-        settings = {name: estimator.learned_params_[f"loss__{name}"][0] for name in loss.learnable}
-        make = loss.part.distribution
-        self._distribution = loss.call(make, raw.astype(float), **settings) if make else None
+        learned = {name: estimator.learned_params_[f"loss__{name}"][0] for name in loss.learnable}
+        learned = loss.wanted(make.func, learned) if make and learned else {}
+        self._distribution = make(raw.astype(float), **learned) if make else None
 
     def _method(self, name: str, output: str) -> Any:
         if not hasattr(self._distribution, name):
@@ -52,14 +74,9 @@ class Predictive:
         return self._scaling.undo(values) if self._scaling else values
 
     def quantiles(self, quantiles: Any) -> NDArray[Any]:
-        ppf, levels = self._method("ppf", "quantiles"), np.asarray(quantiles)
-        is_list = levels.dtype.kind == "f" and levels.ndim == 1 and levels.size
-        if not (is_list and all(0 < level < 1 for level in levels.tolist())):
-            raise ValueError(
-                f"quantiles must be a list of numbers between 0 and 1, not {quantiles!r}."
-            )
+        ppf, levels = self._method("ppf", "quantiles"), as_levels(quantiles)
         result = np.empty((*self._shape, len(levels)))
-        for i, level in enumerate(levels.tolist()):
+        for i, level in enumerate(levels):
             result[..., i] = self._in_units_of_y(ppf(level))
         return result
 

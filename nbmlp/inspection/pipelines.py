@@ -1,4 +1,4 @@
-"""Passing derivatives with respect to the inputs back through a pipeline's scalers."""
+"""Looking into a pipeline: at its last step, and back through its scalers."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -51,3 +51,8 @@ def _slopes(scaler: Any, result: Any) -> Any:
     low, high = scaler.feature_range if is_min_max else (-1, 1)
     values = result.toarray() if hasattr(result, "toarray") else np.asarray(result)
     return slopes * ((low < values) & (values < high))
+
+
+def last_step(estimator: Any) -> Any:
+    """Give the estimator that a pipeline ends in, or any other as it is."""
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator

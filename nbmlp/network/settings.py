@@ -125,3 +125,9 @@ def suggest(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(str(name), known)
     guess = f"Did you mean {' or '.join(map(repr, close))}? " if close else ""
     return guess + (f"The choices are: {', '.join(sorted(known))}." if known else "There are none.")
+
+
+def require_setting(condition: bool, requirement: str, value: Any) -> None:
+    """Refuse a value, in a part's `check`."""
+    if not condition:
+        raise ValueError(f"{requirement}, not {value!r}.")

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.pipeline import Pipeline
 
 from nbmlp import registry
 from nbmlp.backends.placement import Placement
@@ -19,6 +18,7 @@ from nbmlp.graph.planning import plan
 from nbmlp.graph.random import Means
 from nbmlp.graph.symbols import Symbol
 from nbmlp.inspection.fitted import model_of
+from nbmlp.inspection.pipelines import last_step
 from nbmlp.network.activations import activate
 from nbmlp.network.bound import Bound, n_extra_columns, n_pieces
 from nbmlp.network.description import count_outputs
@@ -116,8 +116,7 @@ class FormulaDisplay:
         -------
         FormulaDisplay
         """
-        while isinstance(estimator, Pipeline):
-            estimator = estimator[-1]
+        estimator = last_step(estimator)
         model = model_of(estimator)
         if not (hidden := model.network.widths[1:-1]):
             raise ValueError("The model has no hidden layer, and so no activation to draw.")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from nbmlp.inspection.pipelines import last_step
 from nbmlp.plot.axes import axes_or_new
 
 
@@ -74,8 +74,7 @@ class TrainingCurveDisplay:
         -------
         TrainingCurveDisplay
         """
-        while isinstance(estimator, Pipeline):
-            estimator = estimator[-1]
+        estimator = last_step(estimator)
         check_is_fitted(estimator)
         if not hasattr(estimator, "loss_curve_"):
             raise TypeError(

@@ -14,7 +14,7 @@ from nbmlp.training.flat import FlatLayout, Vector
 from nbmlp.training.objective_plans import DIRECTION, curvature_plan, objective_plan
 from nbmlp.training.options import Data
 from nbmlp.training.plans import TOTAL
-from nbmlp.training.selection import is_sparse
+from nbmlp.training.selection import is_sparse, table_rows
 from nbmlp.training.tables import bind_data
 
 
@@ -44,7 +44,7 @@ class CompiledObjective:
         stop: Event | None = None,
     ) -> None:
         self.layout, self._workspace = FlatLayout(network), workspace
-        self._rows, self._stop = rows, stop
+        self._rows, self._stop = table_rows(data.X, rows), stop
         block_rows = min(len(rows), workspace.block_rows)
         kind = network.formulas, is_sparse(data.X)
         if with_gradient is not None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from nbmlp.backends.interface import Workspace
 from nbmlp.network.parameters import Weights
-from nbmlp.training.options import Data, Progress
-from nbmlp.training.selection import Rows, reading
+from nbmlp.training.options import Progress
+from nbmlp.training.selection import Rows
 from nbmlp.training.solvers import FULL_BATCH_SOLVERS
 from nbmlp.training.solvers.base import Problem, Solver
 from nbmlp.training.solvers.stochastic import Stochastic
@@ -27,20 +27,18 @@ def open_solver(
     """Load all that a fit needs, unless the solver of an `earlier` call can resume."""
     network, options, data = problem[:3]
 
-    def open_workspace(data: Data) -> Workspace:
+    def open_workspace() -> Workspace:
         workspace = options.placement.open(data.X.dtype, options.sizes_for(network))
         cleanup.callback(workspace.close)
-        return reading(data.X, workspace)
+        return workspace
 
     judge: Judge | None = None
     if isinstance(earlier, Stochastic) and earlier.can_resume(problem, progress):
         solver = earlier
     else:
-        workspace = open_workspace(data)
+        workspace = open_workspace()
         if held_out := validation.data:
-            judge = separate_validator(
-                open_workspace(held_out), network, held_out, validation.scoring
-            )
+            judge = separate_validator(open_workspace(), network, held_out, validation.scoring)
         elif options.early_stopping:
             progress = progress.copy()
             training, rows = _split(problem, progress)

@@ -37,7 +37,8 @@ def narrowed(X: Any, arrays: Sequence[Any], matrices: Matrices) -> tuple[Any, Se
     features, values, arrays = np.zeros(n_features, np.intp), X.data[:n_entries], list(arrays)
     features[:n_entries] = X.indices[:n_entries]
     for place, _ in matrices:
-        arrays[place] = arrays[place].take(features, axis=0)
+        matrix = arrays[place]  # `take` is quicker, but would copy the whole of a strided one
+        arrays[place] = matrix.take(features, 0) if matrix.flags.c_contiguous else matrix[features]
     if not is_few:
         entries = values, np.arange(n_entries, dtype=X.indptr.dtype), X.indptr
         return sparse.csr_array(entries, shape=(n_rows, n_features)), arrays

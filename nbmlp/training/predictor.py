@@ -83,7 +83,7 @@ class Predictor:
             forward = idle.pop()
         except IndexError:
             forward = _Pass(self.network, *kind, most_rows or self._n_small, not most_rows)
-        results = forward.run(tables, arrays, reader)
+        results = forward.run(n_rows, tables, arrays, reader)
         if forward.is_worth_keeping:
             idle.append(forward)
         if self._is_doubtful and request in _PROBABILITIES:
@@ -166,9 +166,10 @@ class _Pass:
             return 2 * thread_limit(placement.n_jobs) * self._workspace.block_rows
         return self._workspace.block_rows
 
-    def run(self, tables: Sequence[Any], arrays: Sequence[Any], reader: str | None) -> Results:
-        n_rows, dtype = tables[0].shape[0], self._dtype
-        results = []
+    def run(
+        self, n_rows: int, tables: Sequence[Any], arrays: Sequence[Any], reader: str | None
+    ) -> Results:
+        dtype, results = self._dtype, []
         for width in self._widths:
             results.append(np.empty((n_rows, width), dtype))
         if self._direct:

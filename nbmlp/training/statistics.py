@@ -24,7 +24,7 @@ from nbmlp.network.objective import PER_WEIGHT
 from nbmlp.network.parameters import STATISTIC, Parameter
 from nbmlp.training.averaging import ITERATE
 from nbmlp.training.options import Data
-from nbmlp.training.selection import Rows, is_sparse
+from nbmlp.training.selection import Rows, is_sparse, table_rows
 
 BATCH_SHARE = "statistics/share"  # the input that holds a batch's share of the statistics
 _MEASURED = "measured"  # the `Parameter.key` of the input that sums a statistic
@@ -100,9 +100,10 @@ class Measurer:
     ) -> None:
         self._workspace, self._statistics = workspace, network.formulas.statistics
         n_rows = min(len(rows), _MOST_ROWS)
-        self._rows = np.random.default_rng(seed).choice(rows, n_rows, replace=False)
+        rows = np.random.default_rng(seed).choice(rows, n_rows, replace=False)
+        self._rows = table_rows(data.X, rows)
         batch_size = math.ceil(n_rows / math.ceil(n_rows / _BATCH_ROWS))  # so the last is not short
-        weights = np.ones(n_rows) if data.sample_weight is None else data.sample_weight[self._rows]
+        weights = np.ones(n_rows) if data.sample_weight is None else data.sample_weight[rows]
         sums = np.add.reduceat(weights, np.arange(0, n_rows, batch_size), dtype=float)
         self._per_step = {
             BATCH_SHARE: sums / sums.sum(),

@@ -15,6 +15,7 @@ from nbmlp.backends.interface import Workspace
 from nbmlp.backends.tables import CONVERTIBLE, Converted
 from nbmlp.sklearn_private import check_sample_weight
 from nbmlp.training.options import Data
+from nbmlp.training.selection import Selection
 
 _AT_ONCE = 2**18  # elements of a memory map
 _INT32 = np.dtype(np.int32)
@@ -148,6 +149,9 @@ def _ones(n_rows: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 def bind_data(workspace: Workspace, data: Data) -> None:
     """Attach the tables that a plan with a loss reads."""
     X, y, weights = data
+    if isinstance(X, Selection):  # kernels read every table at the same row
+        y, weights = X.spread(y), None if weights is None else X.spread(weights)
+        X = X.table
     workspace.bind("X", X)
     workspace.bind("y", y)
     workspace.bind("sample_weight", _ones(len(y), y.dtype) if weights is None else weights[:, None])

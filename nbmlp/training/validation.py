@@ -14,7 +14,7 @@ from nbmlp.sklearn_private import approximate_mode
 from nbmlp.training.options import Data
 from nbmlp.training.outputs import output_plan
 from nbmlp.training.residuals import accuracy_of_present, r2_of_present
-from nbmlp.training.selection import Rows, is_sparse
+from nbmlp.training.selection import Rows, is_sparse, table_rows
 from nbmlp.training.tables import bind_data
 
 # "score" is accuracy or R². A function takes the held-out rows, or None if the validation data are
@@ -120,7 +120,7 @@ class Validator:
         self._workspace, self._is_separate = workspace, rows is None
         rows = np.arange(len(data.y)) if rows is None else rows
         width = 1 if network.task == "multiclass" else network.n_targets  # that of a decision
-        self._rows, self._y = rows, data.y[rows, :width]
+        self._rows, self._y = table_rows(data.X, rows), data.y[rows, :width]
         self._output = "brier" if scoring == "brier" else "decision"
         plan = output_plan(network.formulas, (self._output,), is_sparse(data.X), tally="loss")
         self._routine = workspace.load(plan, min(len(rows), workspace.block_rows))

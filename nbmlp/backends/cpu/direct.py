@@ -1,7 +1,5 @@
 """Running a routine on NumPy arrays in one call of a kernel, for calls too small to plan."""
 
-import ctypes
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,16 +8,13 @@ from numpy.typing import NDArray
 
 from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.library import kernel_address
-from nbmlp.backends.cpu.objects import has_known_layout
+from nbmlp.backends.cpu.objects import as_builtin, has_known_layout
 from nbmlp.backends.cpu.workspace import CPURoutine
 from nbmlp.backends.interface import Routine
 from nbmlp.graph.calls import Plan
 from nbmlp.graph.nodes import BATCH
 
 ROWS = 0  # in a slot's shape, as many as the first array has
-
-# The GIL is kept, so no other thread changes an array's shape.
-_KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
 
 
 class Slot(NamedTuple):
@@ -60,10 +55,11 @@ class Direct:
             n_slots=len(slots),
             most_rows=most_rows,
             array_type=id(np.ndarray),
+            yes=id(True),  # which are immortal, so that no reference is counted
+            no=id(False),
         )
-        self._port = np.array([fields], records.PORT)
-        kernel = _KERNEL(kernel_address("direct", routine.workspace.dtype))
-        self.run = functools.partial(kernel, self._port.ctypes.data)
+        port = np.array([fields], records.PORT)
+        self.run = as_builtin(kernel_address("direct", routine.workspace.dtype), port)
 
     def set_steps(self, rows: NDArray[np.int64], per_step: NDArray[Any]) -> None:
         """Give the next call's order of `most_rows`, and a row for each of the steps' inputs."""

@@ -1,8 +1,12 @@
-"""Where CPython and NumPy keep the fields of a tuple and an array, which one kernel reads."""
+"""Where CPython and NumPy keep the fields of a tuple and an array, which one kernel reads.
+
+Python calls that kernel as it does its own built-in functions.
+"""
 
 import ctypes
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +18,7 @@ TYPE = _HEADER - _WORD  # of any object
 LENGTH, ITEMS = _HEADER, tuple.__basicsize__  # of a tuple
 DATA, NDIM, SHAPE, STRIDES, DESCR = (_HEADER + offset for offset in (0, 8, 16, 24, 40))
 CHARACTER, BYTE_ORDER = _HEADER + 9, _HEADER + 10  # of a dtype
+_ONE_ARGUMENT = 8  # CPython's METH_O
 
 
 @functools.cache
@@ -28,6 +33,32 @@ def has_known_layout() -> bool:
         and all(_word(id(arrays) + ITEMS + i * _WORD) == id(a) for i, a in enumerate(arrays))
         and all(map(_is_laid_out, arrays))
     )
+
+
+class _Method(ctypes.Structure):
+    """CPython's ``PyMethodDef``."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@functools.cache  # a function does not keep its definition alive
+def _method_at(address: int) -> _Method:
+    return _Method(b"kernel", address, _ONE_ARGUMENT, None)
+
+
+def as_builtin(address: int, first: object) -> Callable[[Any], Any]:
+    """Make a function of one object from a kernel that takes `first` and that, and returns a third.
+
+    A call through ctypes takes a third of a microsecond longer. The GIL is kept.
+    """
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new = kind(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(_method_at(address)), first, None)
 
 
 def _word(address: int) -> int:

@@ -121,7 +121,7 @@ JOB = _record(
 FLAG_STRIDE = 128  # processors fetch cache lines in pairs
 
 # A job for one thread, to which each call brings its own arrays.
-PORT = _record("job", "runner", "slots", "n_slots", "most_rows", "array_type")
+PORT = _record("job", "runner", "slots", "n_slots", "most_rows", "array_type", "yes", "no")
 
 # What to do with one of those arrays.
 SLOT = _record(

@@ -6,6 +6,7 @@ the earlier targets' errors. The variances are then of what those leave unexplai
 numbers make a valid covariance, and the density needs no solve.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from nbmlp.builtins.losses.statistics import Array, weighted_mean
 from nbmlp.network.parts import Loss
 
 _NO_SPREAD = 1e-6  # of the floor
+_normal_quantile = functools.lru_cache(maxsize=64)(special.ndtri)
 
 
 def log_variance(raw: Any, min_variance: Any) -> Any:
@@ -68,6 +70,7 @@ class Gaussian:
         n = _n_targets(z, covariance)
         self._mean, raw, self._slopes = z[:, :n], z[:, n : 2 * n], z[:, 2 * n :]
         self._log_variance = log_variance(raw, min_variance)
+        self._std: Array | None = None
 
     def _factor(self) -> Array:
         """Find each row's lower Cholesky factor of the covariance."""
@@ -77,12 +80,14 @@ class Gaussian:
         return np.linalg.inv(whitening) * np.exp(self._log_variance / 2)[:, None]
 
     def std(self) -> Array:
-        if self._slopes.size:
-            return np.linalg.norm(self._factor(), axis=2)
-        return np.exp(self._log_variance / 2)
+        if self._std is None and self._slopes.size:
+            self._std = np.linalg.norm(self._factor(), axis=2)
+        if self._std is None:
+            self._std = np.exp(self._log_variance * 0.5)
+        return self._std
 
     def ppf(self, level: float) -> Array:
-        return self._mean + self.std() * special.ndtri(level)
+        return self._mean + self.std() * _normal_quantile(level)
 
     def rvs(self, size: tuple[int, ...], random_state: np.random.RandomState) -> Array:
         noise = random_state.standard_normal(size)

@@ -15,9 +15,9 @@ from nbmlp.network.parameters import Weights
 from nbmlp.network.rules import RATE, STEP_NUMBER
 from nbmlp.training import averaging, optimizers
 from nbmlp.training.averaging import ITERATE, SHARE
-from nbmlp.training.options import Progress, Snapshot
+from nbmlp.training.options import Progress, Snapshot, without_moments
 from nbmlp.training.plans import OWN_RATE, Step, step_plan
-from nbmlp.training.selection import Rows, is_sparse
+from nbmlp.training.selection import Rows, is_sparse, table_rows
 from nbmlp.training.solvers.base import Problem, Solver
 from nbmlp.training.solvers.schedules import restart_if_rate_changed, step_rates
 from nbmlp.training.solvers.shuffling import Shuffler
@@ -132,6 +132,7 @@ class Stochastic(Solver):
             workspace.write(averaging.iterates(self.network, weights, progress))
         workspace.write(weights)
         bind_data(workspace, problem.data)
+        self._X = problem.data.X
         self._n_steps_measured = self.routine.n_steps_run
         self._steps_before = progress["n_steps"] - self._n_steps_measured
 
@@ -142,7 +143,7 @@ class Stochastic(Solver):
             if progress["moments"].keys() >= self.moments.keys():
                 self._workspace.write(progress["moments"])
             else:  # another solver came before, or none
-                self.progress["moments"], self.progress["n_steps"] = {}, 0
+                self.progress = without_moments(progress)
         self.held = None
         self._shuffler = Shuffler(self.progress, self.n_rows, self.options.replacement)
         self._first_epoch = progress["n_epochs"]
@@ -153,7 +154,7 @@ class Stochastic(Solver):
             self._workspace.close()
         finally:
             self._shuffler.rewind(self.progress["random_state"])
-            self._sample_weight = None
+            self._X = self._sample_weight = None
 
     # ---- Reading the state
 
@@ -189,6 +190,7 @@ class Stochastic(Solver):
         total, n_rows = 0.0, 0
         for start in range(0, len(rows), _STRETCH * self._batch_size):
             stretch, weight_sums = self.weigh(rows[start : start + _STRETCH * self._batch_size])
+            stretch = table_rows(self._X, stretch)
             routine.run(stretch, self.per_step(weight_sums, start), meanwhile, options.stop)
             progress["n_steps"] += len(weight_sums)
             total += routine.take_tally()

@@ -68,7 +68,8 @@ def _word(address: int) -> int:
 def build(vector: Vector) -> Callable[[int, int], int]:
     """Run a PORT's job on a tuple with an array for each SLOT, the first of which has the rows.
 
-    It returns 0 if an array is not as its slot says, or if a copy or a table is not all finite.
+    Both come as Python's objects, with the PORT in an array. It returns ``no`` if an array is not
+    as its slot says, or if a copy or a table is not all finite.
     """
     size, character, overhang = vector.dtype.itemsize, ord(vector.dtype.char), vector.bytes
     scan, copy = _sweeper(vector, copies=False), _sweeper(vector, copies=True)
@@ -106,18 +107,18 @@ def build(vector: Vector) -> Callable[[int, int], int]:
             table.data, table.stride = source
         return slot.mode != TABLE_IN or not scan(source, own, (rows, columns, 0))
 
-    def run(port_address: int, arrays: int) -> int:
-        port, items = port_at(port_address), int64_at(arrays + objects.ITEMS)
+    def run(port_array: int, arrays: int) -> int:
+        port, items = port_at(_word(port_array + objects.DATA)), int64_at(arrays + objects.ITEMS)
         n_rows = describe(items[0], port.array_type, 2)[2]
         if _word(arrays + objects.LENGTH) != port.n_slots or not 0 < n_rows <= port.most_rows:
-            return 0
+            return port.no
         for i in range(port.n_slots):
             slot = slot_at(port.slots + i * _SLOT_SIZE)
             data, stride, rows, columns = describe(items[i], port.array_type, slot.ndim)
             if rows != (slot.rows or n_rows) or columns != slot.columns:
-                return 0
+                return port.no
             if not attach(slot, data, stride, rows, columns):
-                return 0
+                return port.no
         job = job_at(port.job)
         job.n_samples, job.n_steps = n_rows, (n_rows + job.batch_size - 1) // job.batch_size
         int64_at(job.flags)[0] = int64_at(job.flags + FLAG_STRIDE)[0] = 0
@@ -131,7 +132,7 @@ def build(vector: Vector) -> Callable[[int, int], int]:
                 is_new = slot.mode == COPY_OUT and stride == columns * size
                 n_roomy = rows - 1 - overhang // (columns * size) if is_new else 0
                 if copy(source, (data, stride), (rows, columns, n_roomy)):
-                    return 0
-        return 1
+                    return port.no
+        return port.yes
 
     return run
