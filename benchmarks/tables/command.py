@@ -13,8 +13,8 @@ from tqdm import tqdm
 from benchmarks.command import RESULTS
 from benchmarks.machine import describe_run
 from benchmarks.tables.contestants import CONTESTANTS
-from benchmarks.tables.data import Table, read_tables
-from benchmarks.tables.report import REFERENCE, Result, to_text
+from benchmarks.tables.data import MAX_TRAINING_ROWS, Table, read_tables
+from benchmarks.tables.report import REFERENCE, TIMES, Result, to_text
 from nbmlp.benchmark import options
 from nbmlp.benchmark.timing import start_workers
 from nbmlp.benchmark.worker import ContestantError
@@ -22,7 +22,10 @@ from nbmlp.benchmark.worker import ContestantError
 # Public tables whose targets are a few whole numbers, and yet a quantity.
 REGRESSION = "abalone", "insurance_claims", "wine_quality"
 # These had no part in choosing the defaults.
-SET_ASIDE = "bike_sharing", "covertype_50k", "phoneme", "wine_quality"
+SET_ASIDE = (
+    *("ames", "bike_sharing", "cells", "computers", "covertype_50k", "diabetes", "hitters", "oj"),
+    *("phoneme", "titanic", "wage", "wine_quality"),
+)
 _WARM_UP_ROWS = 500
 
 
@@ -56,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.tables",
-        description="Compare the tabular estimators with CatBoost and RealMLP-TD.",
+        description="Compare the tabular estimators with CatBoost, LightGBM and TabM.",
     )
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="DIR", help="CSV files with a column `target`")
@@ -64,6 +67,7 @@ def _make_parser() -> argparse.ArgumentParser:
     add("--regression", nargs="+", default=REGRESSION, metavar="NAME", help="these are no classes")
     add("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS, help="default: all")
     add("--splits", nargs="+", type=int, default=(0, 1, 2), metavar="SEED", help="default: 0 1 2")
+    add("--rows", type=options.positive_integer, default=MAX_TRAINING_ROWS, help="most to train on")
     add("--reuse", type=Path, metavar="FILE", help="an earlier tables.json, for errors, not times")
     add("--threads", type=options.positive_integer, metavar="N", help="default: the usable cores")
     add("--output", type=Path, default=RESULTS, metavar="FOLDER", help="where to write tables.json")
@@ -72,7 +76,7 @@ def _make_parser() -> argparse.ArgumentParser:
 
 def _earlier(path: Path | None) -> list[Result]:
     records = json.loads(path.read_text())["results"] if path else []
-    return [Result(**record | {"seconds": None}) for record in records]
+    return [Result(**record | dict.fromkeys(TIMES)) for record in records]
 
 
 def _measure(
@@ -86,11 +90,11 @@ def _measure(
     functions = dict.fromkeys(names, "benchmarks.tables.contestants:score")
     with start_workers(functions, threads) as workers:
         for seed, table, name in tqdm(turns, unit="fit", leave=False):
-            (training, test), call = table.split(seed), workers[name].call
+            (training, test), call = table.split(seed, arguments.rows), workers[name].call
             try:
                 if name == REFERENCE:  # which compiles, the first time that it meets a task
                     few = training.take(slice(_WARM_UP_ROWS))
                     call(name, few, few, seed)
-                yield Result(table.name, seed, name, *call(name, training, test, seed))
+                yield Result(table.name, seed, name, *call(name, training, test, seed, None, True))
             except ContestantError as error:
                 failures.append(f"{name} failed on {table.name}, split {seed}: {error}")

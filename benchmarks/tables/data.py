@@ -18,10 +18,10 @@ class Table:
     y: pd.Series
     is_regression: bool
 
-    def split(self, seed: int) -> tuple["Table", "Table"]:
+    def split(self, seed: int, most_rows: int = MAX_TRAINING_ROWS) -> tuple["Table", "Table"]:
         """Return shuffled training rows, and other rows to test on."""
         order = np.random.default_rng(seed).permutation(len(self.X))
-        n_training = min(int(TRAINING_SHARE * len(order)), MAX_TRAINING_ROWS)
+        n_training = min(int(TRAINING_SHARE * len(order)), most_rows)
         return self.take(order[:n_training]), self.take(order[n_training:][:MAX_TEST_ROWS])
 
     def take(self, rows: np.ndarray | slice) -> "Table":

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from nbmlp.training.options import Data
 from nbmlp.training.tables import as_weights
 
+NEEDS_ONE_CLASS = (
+    "class_weight needs one class for each row, but y is multilabel. Use sample_weight."
+)
+
 
 def class_totals(data: Data, n_classes: int) -> NDArray[np.float64]:
     """Sum the weights of each class's rows."""

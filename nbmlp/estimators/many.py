@@ -23,7 +23,7 @@ from nbmlp.backends.placement import Placement
 from nbmlp.estimators import parameters
 from nbmlp.estimators.base import BaseMLP
 from nbmlp.estimators.model import KEPT, copy_with, unfitted_attributes
-from nbmlp.estimators.sharing import RowsOf, SharedX, take
+from nbmlp.estimators.sharing import EachX, RowsOf, SharedX, take
 from nbmlp.sklearn_private import count_samples
 from nbmlp.training import device_input, tables
 from nbmlp.training.selection import Rows
@@ -89,12 +89,18 @@ def fit_many[MLP: BaseMLP](
     n_cores = thread_limit(n_jobs)
     n_threads = min(len(estimators), *(p.most_at_once(n_cores) for p in placements))
     with contextlib.closing(Crew(len(estimators), n_threads, n_cores)) as crew:
-        n_samples, y, sample_weight = _read_data(X, y, sample_weight, placements[0])
+        each_X = X if isinstance(X, EachX) else [X] * len(estimators)
+        n_samples, y, sample_weight = _read_data(each_X[0], y, sample_weight, placements[0])
         trained = _read_rows("rows", rows, len(estimators), n_samples)
         held_out = _read_rows("validation_rows", validation_rows, len(estimators), n_samples)
-        data = SharedX(X, crew.tables), y, sample_weight
-        each = zip(estimators, trained, held_out, strict=True)
-        fits = [_Fit(estimator, own, other, *data) for estimator, own, other in each]
+        stop = threading.Event()
+        shared = {id(own): SharedX(own, crew.tables, stop) for own in each_X}
+        fits = [
+            _Fit(estimator, own, other, shared[id(features)], y, sample_weight)
+            for estimator, own, other, features in zip(
+                estimators, trained, held_out, each_X, strict=True
+            )
+        ]
         _seed(fits)
         deadline = time.monotonic() + (max_time or math.inf)
         with _without_stale_fits(estimators):

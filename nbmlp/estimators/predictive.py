@@ -62,8 +62,11 @@ class Predictive:
         learned = loss.wanted(make.func, learned) if make and learned else {}
         self._distribution = make(raw.astype(float), **learned) if make else None
 
+    def offers(self, name: str) -> bool:
+        return hasattr(self._distribution, name)
+
     def _method(self, name: str, output: str) -> Any:
-        if not hasattr(self._distribution, name):
+        if not self.offers(name):
             raise ValueError(
                 f"The model was fitted with the {self._label}, which does not offer {output}: "
                 f"that needs a loss whose `distribution` has `{name}`, such as 'gaussian'."
@@ -79,6 +82,9 @@ class Predictive:
         for i, level in enumerate(levels):
             result[..., i] = self._in_units_of_y(ppf(level))
         return result
+
+    def cdf(self, y: NDArray[Any]) -> NDArray[Any]:
+        return self._method("cdf", "mixing")(self._scaling.apply(y) if self._scaling else y)
 
     def std(self) -> NDArray[Any]:
         std = np.broadcast_to(self._method("std", "return_std")(), self._shape)

@@ -154,9 +154,7 @@ class Recipe:
         if (class_weight := self.given.get("class_weight")) is None:
             return None
         if not isinstance(targets, Classes) or targets.task == "multilabel":
-            raise ValueError(
-                "class_weight needs one class for each row, but y is multilabel. Use sample_weight."
-            )
+            raise ValueError(class_weights.NEEDS_ONE_CLASS)
         return class_weights.weight_of_each_class(class_weight, targets.classes, data)
 
 

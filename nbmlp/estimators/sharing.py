@@ -10,17 +10,21 @@ from nbmlp.sklearn_private import safe_indexing
 from nbmlp.training.selection import Rows, Selection
 
 
+class EachX(tuple[Any, ...]):
+    """What `fit_many` takes in place of X, if each estimator has its own features of the rows."""
+
+
 class SharedX:
     """The user's X, and the tables that have been made of it. They are also added to `tables`.
 
     Attributes
     ----------
     stop : Event
-        Set to end every fit on this X, as Ctrl-C would in the main thread.
+        Set to end every fit, as Ctrl-C would in the main thread.
     """
 
-    def __init__(self, given: Any, tables: list[Any]) -> None:
-        self.given, self._tables, self.stop = given, tables, threading.Event()
+    def __init__(self, given: Any, tables: list[Any], stop: threading.Event) -> None:
+        self.given, self._tables, self.stop = given, tables, stop
         self._lock = threading.Lock()
         self._by_key: dict[object, Any] = {}
 

@@ -32,7 +32,7 @@ class Writer:
     Parameters
     ----------
     X : str
-        The name of the input matrix.
+        The name of the matrix that a network reads.
     unique : callable
         Turns a name into one that the surrounding graph does not use.
     """
@@ -40,19 +40,26 @@ class Writer:
     def __init__(self, X: str, dtype: Any, opset: int, unique: Callable[[str], str] = str) -> None:
         if opset < OLDEST_OPSET:
             raise ValueError(f"nbmlp needs ONNX opset {OLDEST_OPSET} or later, not {opset}.")
-        self.X, self.dtype, self.opset, self._unique = X, np.dtype(dtype), opset, unique
+        self.X, self.dtype, self.opset, self.unique = X, np.dtype(dtype), opset, unique
         self.calls: list[Call] = []
         self.constants: dict[str, NDArray[Any]] = {}
+        self._shared: dict[tuple[tuple[int, ...], bytes], str] = {}
 
     def __call__(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         """Add a node, and return the name of its result."""
-        output = output or self._unique(f"{operator}_{len(self.calls)}")
+        output = output or self.unique(f"{operator}_{len(self.calls)}")
         self.calls.append(Call(operator, list(inputs), output, attributes))
         return output
 
     def constant(self, array: NDArray[Any]) -> str:
-        self.constants[name := self._unique(f"constant_{len(self.constants)}")] = array
+        self.constants[name := self.unique(f"constant_{len(self.constants)}")] = array
         return name
+
+    def shared(self, array: NDArray[np.float64]) -> str:
+        """Add a constant, unless an equal one has been added in this way."""
+        if (key := (array.shape, array.tobytes())) not in self._shared:
+            self._shared[key] = self.constant(array)
+        return self._shared[key]
 
     def floats(self, values: Any) -> str:
         with np.errstate(over="ignore"):

@@ -108,3 +108,9 @@ def _entries(values: Any, what: str) -> list[Any]:
     if is_traced(values):
         raise TypeError(f"pass the {what} as a list or a tuple, and not as one traced array")
     return list(values)
+
+
+def soft_clip(z: Any) -> Any:
+    """Bend values towards ±3."""
+    z = np.minimum(np.maximum(z, -1e6), 1e6)
+    return z / np.sqrt(1 + z * z * (1 / 9))

@@ -85,6 +85,12 @@ def listed_weights(network: Network, attributes: Mapping[str, Any]) -> list[Any]
         found = [*attributes["coefs_"], *attributes["intercepts_"]]
         if len(found) == len(network.parameters):
             return found
+        if not network.has_vectors:
+            for group in network.groups:
+                if group not in _ATTRIBUTES:
+                    found.extend(attributes[_LEARNED][group])
+            if len(found) == len(network.parameters):
+                return found
     except (LookupError, TypeError):
         pass
     found = []

@@ -4,23 +4,31 @@ import abc
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from nbmlp.estimators import parameters
+from nbmlp.estimators.inputs import blaming_validation_data
 from nbmlp.estimators.model import copy_with, unfitted_copy, without_optimizer
 from nbmlp.estimators.saving import from_saved, to_saved
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.tabular import columns, names, storage
 from nbmlp.tabular.bagging import Bagging
+from nbmlp.tabular.cases import Cases
 from nbmlp.tabular.description import describe
-from nbmlp.tabular.fields import take
-from nbmlp.tabular.preparation import Prepared, Rows, known_cases, prepare
+from nbmlp.tabular.ensemble import Features, average
+from nbmlp.tabular.fields import Column, Field, split_exposure, take
+from nbmlp.tabular.folds import Mask
+from nbmlp.tabular.importances import permutation_importances
+from nbmlp.tabular.intervals import Spread
+from nbmlp.tabular.preparation import Observed, Prepared, Rows, known_cases, prepare
+from nbmlp.tabular.shrinking import Shrinkage
 from nbmlp.tabular.table import Table, unmasked
 from nbmlp.training.tables import as_weights
 
@@ -29,16 +37,34 @@ _MOST_ROWS, _MOST_VALUES = 2**15, 2**22  # in a block of a prediction: features,
 Weights = NDArray[np.float64]
 
 
+Outputs = NDArray[np.float64]  # the members' mean, with a column for each class, label or target
+
+
+class Parts(NamedTuple):
+    """What a fitted model predicts with, besides its public attributes."""
+
+    fields: list[Field]
+    shrinkage: Shrinkage
+    cases: Cases | None
+
+
+def parts_of(model: "BaseTabularMLP") -> Parts:
+    check_is_fitted(model, "estimators_")
+    return Parts(model._fields, model._shrinkage, model._cases)
+
+
 class BaseTabularMLP(BaseEstimator, abc.ABC):
     """A bagged ensemble for a raw table. Subclasses declare the parameters and read the targets."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_estimators": [parameters.COUNT],
         "member_params": [Mapping, None],
+        "oob_score": ["boolean"],
         **{name: parameters.CONSTRAINTS[name] for name in _SHARED},
     }
     n_estimators: int
     member_params: Mapping[str, Any] | None
+    oob_score: bool
     max_time: float | None
     progress: bool
     random_state: Any
@@ -51,18 +77,32 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
 
     @abc.abstractmethod
     def _read_targets(self, y: NDArray[Any]) -> NDArray[Any]:
-        """Check y, and return class numbers or a quantity."""
+        """Check y, and return class numbers, or floats for each target or label."""
 
     @abc.abstractmethod
     def _read_validation_targets(self, y: NDArray[Any], trained: NDArray[Any]) -> NDArray[Any]:
         """Do the same for `y_val`, given what that returned for the training rows."""
+
+    def _mark_exposure(self, read: list[Column]) -> list[Column]:
+        """Say in its field which column is the exposure, if any is."""
+        return read
 
     def _choose_units(self, y: NDArray[Any], weights: Weights) -> None:
         """Decide how `_for_members` scales the targets."""
 
     @abc.abstractmethod
     def _for_members(self, y: NDArray[Any]) -> NDArray[Any]:
-        """Turn class numbers or a quantity into the members' y."""
+        """Turn what `_read_targets` gives into the members' y."""
+
+    @abc.abstractmethod
+    def _record_out_of_fold(self, outputs: Outputs, seen: Observed, is_given: Mask) -> None:
+        """Set `oob_score_` and its predictions, from outputs for the rows of X that `is_given`."""
+
+    def _learn_spread(
+        self, outputs: Outputs, seen: Observed, data: Prepared, deadline: float, seed: int
+    ) -> Spread | None:
+        """Learn how large the errors are, from the outputs for some held-out rows."""
+        return None
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``member_params__dropout`` and ``loss__delta`` reach inside those."""
@@ -119,8 +159,8 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         ----------
         X : DataFrame or array-like of shape (n_samples, n_features)
             A pandas, Polars or Arrow frame, or an array. Values may be missing.
-        y : array-like of shape (n_samples,)
-            The targets, none of which may be missing.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or a 0 or 1 for each of several labels. None may be missing.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of at least zero for each row. A row with none is left out.
         groups : array-like of shape (n_samples,), default=None
@@ -138,13 +178,14 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         self._validate_params()
         draft = unfitted_copy(self)
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-        draft._fit(draft._read(X, y, sample_weight, groups), validation, started)
+        draft._fit(*draft._read(X, y, sample_weight, groups), validation, started)
         self.__dict__ = draft.__dict__
         return self
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Rows:
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Rows, Mask]:
+        """Read the rows that have weight, and tell which those are."""
         table = Table(X)
-        y = self._read_targets(_as_vector(y, table, type(self).__name__))
+        y = self._read_targets(_as_targets(y, table, type(self).__name__))
         weights = _as_weights(sample_weight, y)
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         if groups is not None:
@@ -152,9 +193,10 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         self.n_features_in_, self._by_label = len(table.labels), table.has_labels
         if table.has_text_labels:
             self.feature_names_in_ = np.array(table.labels, object)
-        return Rows(columns.read_afresh(table, rows), y[rows], weights[rows], groups)
+        read = self._mark_exposure(columns.read_afresh(table, rows))
+        return Rows(read, y[rows], weights[rows], groups), weights > 0
 
-    def _fit(self, given: Rows, validation: tuple[Any, Any, Any] | None, started: float) -> None:
+    def _fit(self, given: Rows, is_given: Mask, validation: Any, started: float) -> None:
         own = dict(self.member_params or {})
         if taken := [name for name in own if name in self.get_params(deep=False)]:
             raise InvalidParameterError(
@@ -162,12 +204,16 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
             )
         seed = check_random_state(self.random_state).randint(np.iinfo(np.int32).max)
         seconds, place = self.max_time or math.inf, {"device": self.device, "n_jobs": self.n_jobs}
+        exposure = split_exposure(given.columns)[1]
+        seen = Observed(np.arange(len(given.y)), given.y, given.weights, exposure)
+        given = Rows(given.columns, *seen.as_rates(), given.groups)
         self._choose_units(given.y, given.weights)
         data = prepare(given, place | {"random_state": seed}, deadline=started + seconds / 2)
         self._fields, self.preprocessor_, n_rows = data.fields, data.preprocessor, len(data.y)
         self._cases = known_cases(data, self._for_members(data.y))
+        seen = seen._replace(sources=data.sources)
         if validation:
-            data = self._with_validation(data, *validation)
+            data, seen = self._with_validation(data, *validation)
         bagging = Bagging(
             new_member=lambda: self._new_member().set_params(**place),
             own_params=own,
@@ -176,55 +222,75 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
             deadline=started + seconds,
             progress=self.progress,
         )
-        members, self._shrinkage = bagging.train(self.n_estimators, len(data.y) - n_rows, seed)
-        self.estimators_ = [without_optimizer(member) for member in members]
+        team, scouts = bagging.train(self.n_estimators, len(data.y) - n_rows, seed)
+        self.estimators_ = [without_optimizer(member) for member in team.members]
+        self.estimator_weights_, self._shrinkage = team.weights, scouts.shrinkage
+        self.feature_importances_ = permutation_importances(scouts, data, bagging.goals, seed)
+        outputs = scouts.shrinkage.apply(scouts.predictions[seen.sources])
+        if self.oob_score and not validation and scouts.is_predicted.any():
+            self._record_out_of_fold(outputs, seen, is_given)
+        # Validation rows have been predicted by all the members, as new rows will be.
+        disagreement = 0 if validation or self.n_estimators <= 2 else scouts.disagreement
+        spread = self._learn_spread(outputs, seen, data, bagging.deadline, seed)
+        self._spread = spread and spread.narrowed(disagreement)
 
-    def _with_validation(self, data: Prepared, X: Any, y: Any, sample_weight: Any) -> Prepared:
+    def _with_validation(
+        self, data: Prepared, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Prepared, Observed]:
         """Encode the validation rows as `predict` would, and put them after the training rows."""
-        try:
+        with blaming_validation_data():
             table = Table(X)
-            y = _as_vector(y, table, type(self).__name__)
-            y, weights = self._read_validation_targets(y, data.y), _as_weights(sample_weight, y)
-            features = np.concatenate([data.features, *self._encoded(table)])
-        except ValueError as error:
-            raise ValueError(f"In the validation data (X_val, y_val): {error}") from error
-        weights = weights * (data.weights.mean() / weights.mean())
-        y, weights = np.concatenate([data.y, y]), np.concatenate([data.weights, weights])
-        return data._replace(features=features, y=y, weights=weights)
+            y = self._read_validation_targets(_as_targets(y, table, type(self).__name__), data.y)
+            if y.shape[1:] != data.y.shape[1:]:
+                raise ValueError(f"y_val has shape {y.shape}, but y had {data.y.shape}.")
+            blocks, exposure = self._encoded(table)
+            rows = np.arange(len(y)) + len(data.y)
+            seen = Observed(rows, y, _as_weights(sample_weight, y), exposure)
+            y, weights = seen.as_rates()
+            features = np.concatenate([data.features, *blocks])
+        return data._replace(
+            features=features,
+            y=np.concatenate([data.y, y]),
+            weights=np.append(data.weights, weights * (data.weights.mean() / weights.mean())),
+            groups=np.append(data.groups, rows - len(data.y) + data.groups.max() + 1),
+        ), seen
 
     # ---- Prediction
 
-    def _encoded(self, table: Table) -> Iterator[NDArray[np.float32]]:
-        """Read a table, and encode a block of its rows at a time."""
+    def _encoded(self, table: Table) -> tuple[Iterator[Features], Weights | None]:
+        """Read a table. Give its features a block of rows at a time, and any exposure."""
         read = columns.read_as(self._fields, table, self._by_label, type(self).__name__)
+        read, exposure = split_exposure(read)
         self.preprocessor_.warn_of_unseen(read)
-        width = max(len(getattr(self, "classes_", ())), len(read), 1)
-        step = int(np.clip(_MOST_VALUES // width, 1, _MOST_ROWS))
-        for start in range(0, table.n_rows, step):
-            block = read if table.n_rows <= step else take(read, slice(start, start + step))
-            yield self.preprocessor_.transform(block, min(step, table.n_rows - start))
+        width = max(2 * len(getattr(self, "classes_", ())), len(read), 1)
+        step, n_rows = min(_MOST_VALUES // width + 1, _MOST_ROWS), table.n_rows
 
-    def _predict(self, X: Any, method: str, finish: Callable[[Any], Any]) -> NDArray[Any]:
-        """Average what a method of the members returns, and `finish` each block of rows."""
-        check_is_fitted(self, "estimators_")
+        def encode(start: int) -> Features:
+            block = read if n_rows <= step else take(read, slice(start, start + step))
+            return self.preprocessor_.transform(block, min(step, n_rows - start))
+
+        return map(encode, range(0, n_rows, step)), exposure
+
+    def _predict(self, X: Any, finish: Callable[[Features, Outputs], Any]) -> tuple[Any, Any]:
+        """Average the members, and `finish` each block of rows. Also give any exposure."""
+        if "estimators_" not in vars(self):
+            check_is_fitted(self, "estimators_")
         members, table = [self._placed(member) for member in self.estimators_], Table(X)
+        blocks, exposure = self._encoded(table)
         start, result = 0, np.empty(0)
-        for features in self._encoded(table):
-            block = finish(self._mean(members, method, features))
+        for features in blocks:
+            block = finish(features, self._outputs(members, features))
+            if len(block) == table.n_rows:
+                return block, exposure
             if not start:
                 result = np.empty((table.n_rows, *block.shape[1:]), block.dtype)
             result[start : start + len(block)] = block
             start += len(block)
-        return result
+        return result, exposure
 
-    def _mean(self, members: list[Any], method: str, features: NDArray[Any]) -> NDArray[Any]:
-        total = getattr(members[0], method)(features).astype(float)
-        for member in members[1:]:
-            total += getattr(member, method)(features)
-        mean = self._shrinkage.apply(total / len(members))
-        if self._cases is None:
-            return mean
-        return self._cases.apply(features, mean.reshape(len(mean), -1)).reshape(mean.shape)
+    def _outputs(self, members: list[Any], features: Features) -> Outputs:
+        outputs = self._shrinkage.apply(average(members, self.estimator_weights_, features))
+        return outputs if self._cases is None else self._cases.apply(features, outputs)
 
     def _placed(self, member: Any) -> Any:
         """Make a member follow this estimator's `device` and `n_jobs`, which may have changed."""
@@ -233,10 +299,10 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         return copy_with(member, device=self.device, n_jobs=self.n_jobs)
 
 
-def _as_vector(y: Any, table: Table, reader: str) -> NDArray[Any]:
+def _as_targets(y: Any, table: Table, reader: str) -> NDArray[Any]:
     if y is None:
         raise ValueError(f"{reader} requires y to be passed, but the target y is None.")
-    y = np.asarray(unmasked(y))
+    y = y.toarray() if sparse.issparse(y) else np.asarray(unmasked(y))
     if n_missing := int(names.is_missing(y).sum()):
         raise ValueError(
             f"Input y contains NaN or other missing values: {n_missing} of its {y.size} targets. "
@@ -244,7 +310,8 @@ def _as_vector(y: Any, table: Table, reader: str) -> NDArray[Any]:
         )
     if y.dtype == object and not any(isinstance(value, str) for value in y.flat):
         y = np.array(y.tolist())
-    y = column_or_1d(y, warn=True)
+    if y.ndim != 2 or y.shape[1] < 2:
+        y = column_or_1d(y, warn=True)
     _check_length(y, "y", table)
     return y
 

@@ -60,16 +60,16 @@ class Cases(NamedTuple):
         is_narrow = is_sharp & (log_odds > np.log(_LEAST_ODDS))
         return cls(*(values[is_narrow] for values in measures)) if is_narrow.any() else None
 
-    def weights(self, features: NDArray[Any]) -> Array:
-        """Give the weight of each case's targets in each row's prediction."""
-        own = features[:, : self.centres.shape[1]].astype(float)
+    def logits(self, features: Any) -> Any:
+        """Give the log-odds that each row is a copy of each case. Export traces this too."""
         precisions = self.spreads**-2
-        distances = own**2 @ precisions.T - 2 * own @ (self.centres * precisions).T
-        distances += (self.centres**2 * precisions).sum(axis=1)
-        logits = np.pad(_VIEWS * self.log_odds - distances / 2, [(0, 0), (0, 1)])
-        return special.softmax(logits, axis=1)[:, :-1] * self.trusts
+        distances = (features * features) @ precisions.T - features @ (
+            2 * self.centres * precisions
+        ).T
+        return _VIEWS * self.log_odds - (distances + (self.centres**2 * precisions).sum(axis=1)) / 2
 
     def apply(self, features: NDArray[Any], predictions: Array) -> Array:
         """Move the predictions for copies of a case to its targets."""
-        weights = self.weights(features)
+        logits = self.logits(features[:, : self.centres.shape[1]].astype(float))
+        weights = special.softmax(np.pad(logits, [(0, 0), (0, 1)]), axis=1)[:, :-1] * self.trusts
         return weights @ self.targets + (1 - weights.sum(axis=1, keepdims=True)) * predictions

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmlp.graph.curves import soft_clip
 from nbmlp.tabular.fields import FEW
-from nbmlp.tabular.names import distinct, loosened
-from nbmlp.tabular.numbers import soft_clip
+from nbmlp.tabular.names import loosened, mapped
 from nbmlp.tabular.supervision import Supervision
 
 Codes = NDArray[np.intp]
@@ -61,9 +61,7 @@ class CategoryEncoder:
         if not FEW < len(categories) <= _IDENTIFIER * n_rows:
             return encoder, np.empty((n_rows, 0), np.float32)
         targets = supervision.targets(_MOST_TARGETS)
-        encoder.means, own = _means(codes, targets, n_codes), np.zeros(targets.shape, np.float32)
-        for others, fold in supervision.splits():
-            own[fold] = _means(codes[others], targets[others], n_codes)[codes[fold]]
+        encoder.means, own = cross_fitted_means(codes, targets, n_codes, supervision)
         return encoder, own
 
     @property
@@ -92,17 +90,12 @@ class CategoryEncoder:
         pairs = reversed(self._exact.items()) if self.is_loose else ()
         return {loosened(name): code for name, code in pairs}
 
-    def codes(self, names: NDArray[Any]) -> Codes:
-        different, places = distinct(names)
+    def code(self, name: str) -> int:
         exact = self._exact
-        found = [
-            exact[n] if n in exact else self._loose.get(loosened(n), UNSEEN) for n in different
-        ]
-        return np.array(found, np.intp)[places]
+        return exact[name] if name in exact else self._loose.get(loosened(name), UNSEEN)
 
-    def raised(self, codes: Codes) -> NDArray[np.bool_]:
-        """Make the flags, of shape (n_rows, n_flags)."""
-        return self.flags[codes][:, None] == np.arange(self.n_flags)
+    def codes(self, names: NDArray[Any]) -> Codes:
+        return mapped(self.code, names, np.intp)
 
 
 def _categories(names: NDArray[Any]) -> list[str]:
@@ -117,6 +110,16 @@ def _categories(names: NDArray[Any]) -> list[str]:
         least = max(least_rows, least_share * totals[key])
         categories += [usual, *(name for name in others if counts[name] >= least)]
     return categories
+
+
+def cross_fitted_means(
+    codes: Codes, targets: NDArray[np.float64], n_codes: int, supervision: Supervision
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Give each code's mean targets as features, and each row's from the other folds."""
+    own = np.zeros(targets.shape, np.float32)
+    for others, fold in supervision.splits():
+        own[fold] = _means(codes[others], targets[others], n_codes)[codes[fold]]
+    return _means(codes, targets, n_codes), own
 
 
 def _means(codes: Codes, targets: NDArray[np.float64], n_codes: int) -> NDArray[np.float32]:

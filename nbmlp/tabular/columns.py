@@ -17,6 +17,7 @@ from nbmlp.tabular.fields import (
     DATE,
     DURATION,
     EMPTY,
+    EXPOSURE,
     NAMED_KINDS,
     NUMBER,
     NUMERIC_KINDS,
@@ -31,6 +32,7 @@ from nbmlp.training.warning import warn
 Array = NDArray[np.float64]
 
 LARGE_BATCH = 50  # rows, of which a majority that cannot be read is no accident
+_PLAIN_NUMBERS = {float, int, bool, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
 _KINDS_OF_TYPES = (
     ((datetime.timedelta, np.timedelta64, datetime.time), DURATION),  # NumPy's is an integer too
     ((numbers.Real, decimal.Decimal, np.bool_), NUMBER),
@@ -52,17 +54,38 @@ def read_afresh(table: Table, rows: Any) -> list[Column]:
 def read_as(fields: Sequence[Field], table: Table, by_label: bool, reader: str) -> list[Column]:
     """Read the columns that a fitted model uses. No cell's reading depends on another."""
     positions = table.positions([field.label for field in fields], by_label, reader)
-    used = [pair for pair in zip(fields, positions, strict=True) if not pair[0].dropped]
-    floats = table.floats([position for field, position in used if field.kind == NUMBER])
-    if np.isinf(list(floats.values())).any():
-        floats = {}  # so that the error names the column
-    columns = []
+    pairs = zip(fields, positions, strict=True)
+    used = [(field, position) for field, position in pairs if field.dropped in ("", EXPOSURE)]
+    if (few := table.few_rows()) is not None:
+        columns = _read_plain(used, few)
+    else:
+        floats = table.floats([position for field, position in used if field.kind == NUMBER])
+        columns = {p: Column(field, floats[p]) for field, p in used if p in floats}
+        if np.isinf(list(floats.values())).any():
+            columns = {}  # so that the error names the column
     for field, position in used:
-        if position in floats:
-            columns.append(Column(field, floats[position]))
-            continue
-        with _blaming(field.label):
-            columns.append(_read(field, table.cells(position), is_fit=False))
+        if position not in columns:
+            with _blaming(field.label):
+                columns[position] = _read(field, table.cells(position), is_fit=False)
+    return [columns[position] for _, position in used]
+
+
+def _read_plain(used: list[tuple[Field, int]], cells: list[tuple[Any, ...]]) -> dict[int, Column]:
+    """Read the columns of a few rows that hold only plain finite numbers, or only text."""
+    columns, numeric = {}, []
+    for field, position in used:
+        values = cells[position]
+        if field.kind == NUMBER and _PLAIN_NUMBERS.issuperset(map(type, values)):
+            numeric.append((field, position))
+        elif field.kind in (CATEGORY, TEXT) and {str}.issuperset(map(type, values)):
+            columns[position] = Column(field, None, np.array([*map(names.name_of, values)], object))
+    try:
+        floats = np.array([cells[position] for _, position in numeric], float)
+    except OverflowError:
+        return columns
+    if not np.count_nonzero(np.isinf(floats)):
+        for (field, position), values in zip(numeric, floats, strict=True):
+            columns[position] = Column(field, values)
     return columns
 
 

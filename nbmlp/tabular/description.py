@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nbmlp.tabular import dates
-from nbmlp.tabular.fields import BOTH, CATEGORY, DATE, NUMBER, PRINTED, TEXT, Field
+from nbmlp.tabular.fields import BOTH, CATEGORY, DATE, EXPOSURE, NUMBER, PRINTED, TEXT, Field
 from nbmlp.tabular.preprocessing import Preprocessor
 from nbmlp.tabular.written_numbers import Notation
 
@@ -19,7 +19,7 @@ def describe(fields: Sequence[Field], preprocessor: Preprocessor) -> Any:
     for field in fields:
         kind = CATEGORY if field.kind in (PRINTED, TEXT) else field.kind
         if field.dropped:
-            rows.append((kind, False, field.dropped))
+            rows.append((kind, field.dropped == EXPOSURE, field.dropped))
             continue
         kind = TEXT if place in preprocessor.ngrams else kind
         if kind == CATEGORY and not preprocessor.categories[place].n_features:

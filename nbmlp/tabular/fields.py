@@ -12,6 +12,7 @@ PRINTED = "printed categories"  # those of a model of format 1, which match only
 
 NUMERIC_KINDS = frozenset({NUMBER, DATE, DURATION, BOTH})
 NAMED_KINDS = frozenset({CATEGORY, TEXT, BOTH, PRINTED})
+EXPOSURE = "it multiplies the prediction"  # why the exposure is no feature
 FEW = 32  # categories, each of which can have a flag
 
 
@@ -31,7 +32,7 @@ class Field(NamedTuple):
     strays : tuple of str
         The commonest texts that were no number or date.
     dropped : str
-        Why the model does not use it, if it does not.
+        Why it gives no features, if it does not.
     """
 
     label: Any
@@ -58,3 +59,15 @@ class Column(NamedTuple):
 
 def take(columns: list[Column], rows: Any) -> list[Column]:
     return [column.take(rows) for column in columns]
+
+
+def split_exposure(columns: list[Column]) -> tuple[list[Column], NDArray[Any] | None]:
+    """Give the columns other than the exposure, and its values if there is one."""
+    others = [column for column in columns if column.field.dropped != EXPOSURE]
+    if len(others) == len(columns):
+        return others, None
+    field, exposure, _ = next(column for column in columns if column.field.dropped == EXPOSURE)
+    assert exposure is not None
+    if not (exposure >= 0).all():
+        raise ValueError(f"The exposure, in the column {field.label!r}, is negative or missing.")
+    return others, exposure

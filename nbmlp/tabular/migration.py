@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from nbmlp.graph.curves import soft_clip
 from nbmlp.tabular import dates
 from nbmlp.tabular.categories import NO_FLAG, CategoryEncoder
 from nbmlp.tabular.fields import CATEGORY, DATE, EMPTY, PRINTED, Field
-from nbmlp.tabular.numbers import Measures, NumberEncoder, soft_clip
+from nbmlp.tabular.numbers import Measures, NumberEncoder
 from nbmlp.tabular.preprocessing import Preprocessor
 from nbmlp.tabular.shrinking import Shrinkage
 from nbmlp.tabular.table import plain_label
@@ -28,13 +29,17 @@ def from_format_1(attributes: Mapping[str, Any]) -> dict[str, Any]:
         ngrams={},
         cycles={place: tuple(dates.CYCLES) for place, f in enumerate(used) if f.kind == DATE},
         numbers=_numbers(old.numbers_.columns_, fields),
+        recurring={},
     )
+    n_members = len(attributes["estimators_"])
     attributes["_by_label"] = attributes.pop("_by_name")
     return attributes | {
         "_fields": fields,
         "preprocessor_": preprocessor,
         "_shrinkage": Shrinkage(),
         "_cases": None,
+        "_spread": None,
+        "estimator_weights_": np.full(n_members, 1 / n_members),
     }
 
 
@@ -46,13 +51,14 @@ def _field(old: Field) -> Field:
 def _numbers(columns: list[Any], fields: list[Field]) -> NumberEncoder:
     widths = {PRINTED: 0, DATE: 1 + len(dates.CYCLES)}
     kinds = [field.kind for field in fields for _ in range(widths.get(field.kind, 1))]
-    measures = []
+    measures, levels = [], []
     for kind, old in zip(kinds, columns, strict=True):
         given = {name: getattr(old, name) for name in Measures._fields}
         if not old.is_graded:
             given["spread"] = np.ptp(old.knots) or 1.0
         measures += [Measures(**given)] * (kind != EMPTY)
-    return NumberEncoder.of(measures)
+        levels += [old.levels] * (kind != EMPTY)
+    return NumberEncoder.of(measures, levels)
 
 
 def _categories(old: Any, column: int) -> CategoryEncoder:

@@ -2,8 +2,9 @@
 
 import datetime
 import decimal
+import itertools
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ MISSING = ""  # as in a CSV file, empty text is a missing value
 TRUTHS = {"true": "1", "false": "0"}  # which `read_csv` takes for booleans, in any case
 
 _CAN_BE_NAN = float, np.generic, decimal.Decimal, datetime.datetime
+_NAMED_BY_VALUE = {str, int, float, type(None)}  # unlike True, which equals 1
 _LONGEST_NUMERAL = 40  # characters, and the largest exponent
 
 
@@ -32,10 +34,10 @@ def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 def name_of(value: Any) -> str:
     """Name a value. Equal values get equal names: 2 and 2.0, or a date and its midnight."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace").strip()
     if is_absent(value):
         return MISSING
     if isinstance(value, bool | np.bool_):
@@ -98,11 +100,21 @@ def loosened(name: str) -> str:
 
 def names_of(values: NDArray[Any], name: Any = name_of) -> NDArray[Any]:
     """Name each of an array's objects."""
+    if len(values) > 1 and set(map(type, values)) <= _NAMED_BY_VALUE:
+        return mapped(name, values, object)
     return np.fromiter(map(name, values), object, len(values))
+
+
+def mapped(function: Callable[[Any], Any], values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """Apply a function to an array of objects, calling it once for each different one."""
+    listed = values.tolist()
+    if len(listed) == 1:
+        return np.array([function(listed[0])], dtype)
+    results = {value: function(value) for value in set(listed)}
+    return np.fromiter(map(results.__getitem__, listed), dtype, len(listed))
 
 
 def distinct(names: NDArray[Any]) -> tuple[list[str], NDArray[np.intp]]:
     """List the different names in the order of their first rows, with each row's place there."""
-    places: dict[str, int] = {}
-    codes = [places.setdefault(name, len(places)) for name in names]
-    return list(places), np.array(codes, np.intp)
+    places = dict(zip(dict.fromkeys(names.tolist()), itertools.count()))
+    return list(places), mapped(places.__getitem__, names, np.intp)

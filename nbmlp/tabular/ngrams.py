@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
+from nbmlp.graph.curves import soft_clip
 from nbmlp.tabular.names import distinct
-from nbmlp.tabular.numbers import soft_clip
-from nbmlp.tabular.supervision import Supervision
+from nbmlp.tabular.supervision import Supervision, is_significant
 
 Array = NDArray[np.float64]
 
 _N_HASHES, _MOST_KEPT = 2**20, 2**15
 _MOST_TARGETS = 32  # the commonest classes
 _PROSE = 12  # words in a typical cell, from which whole words serve as well as their pieces
-_SIGNIFICANT = 3.5  # standard errors of a correlation
+_FEWEST_NEW = 13  # rows; with fewer, nothing can be significant
 _MOST_STEPS = 30  # of the ridge regression's solver
 _ZEROS = str.maketrans(string.digits, "0" * 10)
 
@@ -54,6 +55,11 @@ class NgramEncoder:
         What the features `others` explain of the targets would only be noise, and is left out.
         """
         texts, places = distinct(names)
+        is_new = np.zeros(len(names), bool)  # only there does spelling tell more than a category
+        for learned, fold in supervision.splits():
+            is_new[fold] = np.bincount(places, learned)[places[fold]] == 0
+        if is_new.sum() < _FEWEST_NEW:
+            return None
         n_words = np.median([len(text.split()) for text in texts])
         is_identifier = n_words <= 2 and len(texts) > 0.95 * len(names)
         how = bool(n_words >= _PROSE), bool(is_identifier)
@@ -71,7 +77,7 @@ class NgramEncoder:
         targets, own = _unexplained(targets, others), np.zeros(targets.shape)
         for learned, fold in supervision.splits():
             own[fold] = _predict(X[fold], _ridge(X[learned], targets[learned]))
-        if (own * targets).sum() <= _SIGNIFICANT * np.linalg.norm((own * targets).sum(axis=1)):
+        if not is_significant(own[is_new], targets[is_new]):
             return None
         scale = np.sqrt(np.mean(own**2))
         encoder.weights = (_ridge(X, targets) / scale).astype(np.float32)
@@ -83,9 +89,14 @@ class NgramEncoder:
         return soft_clip(_predict(X, self.weights)).astype(np.float32)[places]
 
     def _weighed(self, found: Any) -> Any:
-        from sklearn.preprocessing import normalize
-
-        return normalize(found[:, self.hashes].multiply(self.rarities).tocsr())
+        """Keep the n-grams that count, weighed by their rarity, in rows of length 1."""
+        kept = self.hashes.searchsorted(found.indices).clip(max=len(self.hashes) - 1)
+        counts = self.hashes[kept] == found.indices
+        ends = np.append(0, np.cumsum(counts))[found.indptr]
+        rows, kept = np.arange(found.shape[0]).repeat(np.diff(ends)), kept[counts]
+        values = self.rarities[kept].astype(float)
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        return sparse.csr_array((values, kept, ends), (found.shape[0], len(self.hashes)))
 
 
 def _hashed(texts: list[str], by_words: bool, hides_digits: bool) -> Any:

@@ -1,5 +1,6 @@
-"""Two views of each numeric column: a smooth one, and one in bins, which can learn a threshold."""
+"""Two views of each numeric column: a smooth one, and a local one that can learn a threshold."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -8,17 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from nbmlp.backends.cpu.encoding import encode
+from nbmlp.backends.cpu.records import ABSENT, ENCODING, RAMP_HEIGHT
+
 Array = NDArray[np.float64]
+Indices = NDArray[np.int64]
 
-_MOST_KNOTS, _KNOTS_IN_ALL, _FEWEST_KNOTS = 1000, 2**19, 32  # for a column, and for a table
-_MOST_BINS, _BINS_IN_ALL = 16, 256
-_BIN_HEIGHT = 0.05  # small, so that bins count only as far as their learned scales grow
-
-
-def soft_clip(z: Array) -> Array:
-    """Bend values towards ±3."""
-    z = np.clip(z, -1e6, 1e6)
-    return z / np.sqrt(1 + (z / 3) ** 2)
+_MOST_KNOTS, _KNOTS_IN_ALL, _FEWEST_KNOTS = 256, 2**18, 32  # for a column, and for a table
+_MOST_BINS, _BINS_IN_ALL = 24, 320
 
 
 class Measures(NamedTuple):
@@ -28,8 +26,8 @@ class Measures(NamedTuple):
     ----------
     knots, scores : ndarray
         Some of its values, and their ranks as normal scores.
-    edges, levels : ndarray
-        The ends of its bins, and each bin's mean.
+    edges : ndarray
+        The ends of its bins, if it has any.
     """
 
     unit: float
@@ -39,7 +37,6 @@ class Measures(NamedTuple):
     knots: Array
     scores: Array
     edges: Array
-    levels: Array
 
 
 @dataclass
@@ -48,24 +45,29 @@ class NumberEncoder:
 
     The smooth features are, for each column: its distance from the median in interquartile ranges,
     softly clipped; its rank as a normal score, if it has over two values; and a flag, if any
-    training value was missing. Those count as the median. After them come piecewise-linear bins,
-    each of which rises across its own range.
+    training value was missing. Those count as the median. After them come the local features: a
+    hat for each edge of a bin, which peaks there and falls to 0 at the next edges.
 
     The attributes are the columns' `Measures`, laid end to end. Column `j` has the knots from
-    ``knot_ends[j]`` to ``knot_ends[j + 1]``, and bin `b` belongs to the column ``binned[b]``.
+    ``knot_ends[j]`` to ``knot_ends[j + 1]``.
+
+    Attributes
+    ----------
+    places : ndarray
+        How many of its column's bins lie below each knot, with a fraction for its own.
+    levels : ndarray
+        Empty, unless the model is of format 1. Each bin then has a ramp, less this mean of it.
     """
 
     units: Array
     medians: Array
     spreads: Array
     has_gaps: NDArray[np.bool_]
-    knot_ends: NDArray[np.int64]
+    knot_ends: Indices
     knots: Array
     scores: NDArray[np.float32]
-    binned: NDArray[np.int64]
-    bin_starts: Array
-    bin_widths: Array
-    bin_levels: Array
+    places: NDArray[np.float32]
+    levels: Array
 
     @classmethod
     def fit(cls, columns: Sequence[Array]) -> Self:
@@ -75,48 +77,61 @@ class NumberEncoder:
         return cls.of([_measure(values, n_knots, n_bins) for values in columns])
 
     @classmethod
-    def of(cls, columns: Sequence[Measures]) -> Self:
+    def of(cls, columns: Sequence[Measures], levels: Sequence[Array] = ()) -> Self:
         def joined(arrays: Any) -> Array:
             return np.concatenate([np.empty(0), *arrays])
 
+        knots = [np.union1d(column.knots, column.edges) for column in columns]
+        pairs = list(zip(knots, columns, strict=True))
         return cls(
             units=np.array([column.unit for column in columns], float),
             medians=np.array([column.median for column in columns], float),
             spreads=np.array([column.spread for column in columns], float),
             has_gaps=np.array([column.has_gaps for column in columns], bool),
-            knot_ends=np.cumsum([0, *(len(column.knots) for column in columns)]),
-            knots=joined(column.knots for column in columns),
-            scores=joined(column.scores for column in columns).astype(np.float32),
-            binned=np.repeat(np.arange(len(columns)), [len(column.levels) for column in columns]),
-            bin_starts=joined(column.edges[:-1] for column in columns),
-            bin_widths=joined(np.diff(column.edges) for column in columns),
-            bin_levels=joined(column.levels for column in columns),
+            knot_ends=np.cumsum([0, *map(len, knots)]),
+            knots=joined(knots),
+            scores=joined(np.interp(x, c.knots, c.scores) for x, c in pairs).astype(np.float32),
+            places=joined(_places(x, column.edges) for x, column in pairs).astype(np.float32),
+            levels=joined(levels),
         )
 
-    def _has_feature(self) -> NDArray[np.bool_]:
-        """Tell which columns have a distance, a score and a flag: shape (n_columns, 3)."""
-        n_knots = np.diff(self.knot_ends)
-        return np.column_stack([n_knots > 1, n_knots > 2, self.has_gaps])
+    @functools.cached_property
+    def columns(self) -> NDArray[Any]:
+        """Give an `ENCODING` for each column."""
+        n_knots, has_ramps = np.diff(self.knot_ends), len(self.levels) > 0
+        columns = np.zeros(len(n_knots), ENCODING)
+        columns["unit"], columns["median"] = self.units, self.medians
+        columns["spread"], columns["has_ramps"] = self.spreads, has_ramps
+        columns["first_knot"], columns["n_knots"] = self.knot_ends[:-1], n_knots
+        columns["n_bins"] = n_bins = self.places[self.knot_ends[1:] - 1].astype(np.int64)
+        has_feature = np.column_stack([n_knots > 1, n_knots > 2, self.has_gaps])
+        places = np.where(has_feature, np.cumsum(has_feature).reshape(-1, 3) - 1, ABSENT)
+        columns["distance"], columns["score"], columns["flag"] = places.T
+        n_local = n_bins if has_ramps else n_bins + (n_bins > 0)
+        columns["local"] = has_feature.sum() + np.cumsum(n_local) - n_local
+        return columns
 
-    def owners(self) -> NDArray[np.int64]:
+    @property
+    def n_smooth(self) -> int:
+        return int(self.columns["local"][0]) if len(self.columns) else 0
+
+    def owners(self) -> Indices:
         """Give the column that each feature comes from."""
-        return np.concatenate([np.nonzero(self._has_feature())[0], self.binned])
+        columns, n_bins = self.columns, self.columns["n_bins"]
+        places = np.column_stack([columns["distance"], columns["score"], columns["flag"]])
+        n_local = n_bins + (n_bins > 0) * (1 - columns["has_ramps"])
+        return np.append(np.nonzero(places != ABSENT)[0], np.arange(len(n_bins)).repeat(n_local))
 
-    def transform(self, X: Array) -> NDArray[np.float32]:
-        """Encode `X`, of shape (n_columns, n_rows), as (n_rows, n_features)."""
-        has_feature, ends = self._has_feature(), self.knot_ends.tolist()
-        medians, is_missing = self.medians[:, None], np.isnan(X)
-        smooth = np.empty((len(X), 3, X.shape[1]), np.float32)
-        with np.errstate(over="ignore"):
-            values = np.where(is_missing, medians, X / self.units[:, None])
-            smooth[:, 0] = soft_clip((values - medians) / self.spreads[:, None])
-        for column in np.flatnonzero(has_feature[:, 1]).tolist():
-            own = slice(ends[column], ends[column + 1])
-            smooth[column, 1] = np.interp(values[column], self.knots[own], self.scores[own])
-        smooth[:, 2] = is_missing
-        ramps = _ramps(values[self.binned], self.bin_starts, self.bin_widths)
-        bins = (ramps - self.bin_levels[:, None]) * _BIN_HEIGHT
-        return np.concatenate([smooth[has_feature], bins], dtype=np.float32).T
+    @functools.cached_property
+    def _table(self) -> Array:
+        return np.column_stack([self.knots, self.scores, self.places])
+
+    def write(self, columns: Sequence[Array], out: NDArray[np.float32]) -> None:
+        """Encode some rows of each column, into zeros."""
+        if columns:
+            encode(self.columns, self._table, np.array(columns, float), out)
+        if len(self.levels):
+            out[:, self.n_smooth :] -= RAMP_HEIGHT * self.levels
 
 
 def _is_graded(values: Array) -> bool:
@@ -124,9 +139,8 @@ def _is_graded(values: Array) -> bool:
     return bool(((values > np.fmin.reduce(values)) & (values < np.fmax.reduce(values))).any())
 
 
-def _ramps(values: Array, starts: Array, widths: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return np.clip((values - starts[:, None]) / widths[:, None], 0, 1)
+def _places(values: Array, edges: Array) -> Array:
+    return np.interp(values, edges, np.arange(len(edges))) if len(edges) else 0 * values
 
 
 def _measure(values: Array, n_knots: int, n_bins: int) -> Measures:
@@ -147,10 +161,7 @@ def _measure(values: Array, n_knots: int, n_bins: int) -> Measures:
     if len(distinct) > 2 and n_bins >= 2:
         cuts = np.interp(np.linspace(0, 1, n_bins + 1), positions[kept], knots)
         edges = np.unique(cuts) if len(knots) > n_bins + 1 else knots
-    filled = np.where(np.isnan(values), median, values / unit)
-    levels = _ramps(filled, edges[:-1], np.diff(edges)).mean(axis=1)
-    scores = special.ndtri(ranks[kept])
-    return Measures(unit, median, spread, has_gaps, knots, scores, edges, levels)
+    return Measures(unit, median, spread, has_gaps, knots, special.ndtri(ranks[kept]), edges)
 
 
 class _Column:

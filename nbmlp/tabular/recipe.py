@@ -1,62 +1,58 @@
 """The members' default settings."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbmlp.estimators.design import bind_activations
 from nbmlp.estimators.many import fit_many
-from nbmlp.estimators.parameters import hidden_widths
-from nbmlp.network.bound import n_pieces
 
 MOST_EPOCHS = 120
+# The two kinds of member. A smooth one reads only the smooth features, and a local one all.
+SMOOTH, LOCAL = range(2)
 
 
-def default_params(n_rows: int, length: int | None) -> dict[str, Any]:
+class _Kind(NamedTuple):
+    activation: str
+    width: int
+    dropout: float
+    decay: float
+
+
+_KINDS = {SMOOTH: _Kind("silu", 96, 0.15, 0.1), LOCAL: _Kind("relu", 64, 0.1, 1.0)}
+_LARGE = 20_000  # rows, beyond which a member grows, and takes larger and fewer batches
+
+
+def default_params(kind: int, n_rows: int, length: int | None) -> dict[str, Any]:
     """Choose the parameters of a member that trains for a `length` of epochs, or stops early."""
-    batch_size, validates = min(n_rows, int(np.clip(n_rows // 7, 32, 256))), length is None
+    own, validates, excess = _KINDS[kind], length is None, max(1, n_rows / _LARGE)
+    batch_size = min(n_rows, int(np.clip(n_rows // 16, 16, 128) * min(excess, 4)))
     steps_per_epoch = math.ceil(n_rows / batch_size)
     return {
-        "hidden_layer_sizes": (192, 192, 192),
-        "activation": "mish",
+        "hidden_layer_sizes": (own.width + 32 * min(2, int(math.log(excess, 3))),) * 2,
+        "activation": own.activation,
+        "dropout": own.dropout / excess**0.5,
+        "regularizers": {"weight_decay": own.decay / excess**0.5},
         "input_scale_rate": 50.0,
         "weight_init": "lecun_normal",
         "bias_init": 0.0,
         "alpha": 0.0,
-        "dropout": 0.1,
-        "regularizers": {"weight_decay": 0.2},
         "batch_size": batch_size,
         "learning_rate": "cosine",
         "learning_rate_init": 0.005,
         "beta_2": 0.95,
-        "max_iter": length or MOST_EPOCHS,
+        "max_iter": length or max(10, round(MOST_EPOCHS / excess**0.6)),
         "average": 1 - 1 / min(3 * steps_per_epoch, 100),
         "early_stopping": validates,
-        "n_iter_no_change": int(np.clip(600 // steps_per_epoch, 3, 20)) if validates else np.inf,
+        "n_iter_no_change": int(np.clip(800 // steps_per_epoch, 4, 20)) if validates else np.inf,
         "tol": 0.0,
     }
 
 
-def without_bins(
-    member: Any, n_features: int, n_bins: int
-) -> list[NDArray[np.bool_] | None] | None:
-    """Make the connectivity of a member that sees only smooth features, if it can have one."""
-    hidden = hidden_widths(member.hidden_layer_sizes)
-    if not hidden:
-        return None
-    first = bind_activations({"activation": member.activation}, len(hidden))[0]
-    if "connectivity" in (first.part.conflicts or {}):
-        return None
-    mask = np.ones((n_features, hidden[0] * n_pieces(first)), bool)
-    mask[-n_bins:] = False
-    return [mask, *[None] * len(hidden)]
-
-
 def fit_members(
     members: list[Any],
-    features: NDArray[np.float32],
+    features: Any,
     y: NDArray[Any],
     weights: NDArray[np.float64],
     trained: list[Any] | None,

@@ -59,6 +59,8 @@ class Merged(NamedTuple):
     ----------
     order : ndarray
         All the rows, in an order that their values alone decide. `rows` follows it.
+    sources : ndarray
+        For each of all the rows, the place in `rows` of the one that stands for it.
     recurs : bool
         Whether most rows agree with others by chance, as they do in a few small columns. New rows
         will too, so those have stayed.
@@ -67,6 +69,7 @@ class Merged(NamedTuple):
     rows: Indices
     weights: NDArray[np.float64]
     order: Indices
+    sources: Indices
     recurs: bool
 
     def were_few(self, strata: Indices) -> bool:
@@ -107,13 +110,15 @@ def merge_copies(
     stays = (is_repeated & ~is_copy)[kinds[order]]
     starts = np.flatnonzero(stays | is_first)
     totals = np.add.reduceat(weights[order], starts)
-    return Merged(order[starts], totals, order, bool(stays.mean() > 0.5))
+    sources = (np.cumsum(stays | is_first) - 1)[np.argsort(order)]
+    return Merged(order[starts], totals, order, sources, bool(stays.mean() > 0.5))
 
 
 def group_near_copies(arrays: Sequence[NDArray[Any]], y: NDArray[Any], seed: int) -> Indices:
     """Give each row the number of its group. In most tables, each row has its own."""
     n_rows, rng = len(y), np.random.RandomState(seed)
-    if n_rows < 16 or not arrays:
+    # In a single column, a value that recurs exactly is a category or a step, and no copy.
+    if n_rows < 16 or not arrays or (len(arrays) == 1 and as_codes(arrays[0]).max() < n_rows / 2):
         return np.arange(n_rows)
     space = _Space([arrays[i] for i in rng.permutation(len(arrays))[:_MOST_COLUMNS]], rng)
     sample = rng.permutation(n_rows)

@@ -16,6 +16,7 @@ from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.sklearn_private import split_gains
 from nbmlp.tabular import folds, recipe
+from nbmlp.tabular.ensemble import outputs_of
 from nbmlp.tabular.supervision import Supervision, is_quantity, strata_of
 
 Features = NDArray[np.float32]
@@ -41,7 +42,7 @@ class Screen(NamedTuple):
         """List the columns to keep, or give None for all, as also when time runs out."""
         n_columns, rng = len(set(self.owners)), np.random.RandomState(self.settings["random_state"])
         strata = strata_of(self.supervision.y)
-        held_out = folds.held_out_rows(strata, groups, True, 1, rng, n_folds=4)
+        held_out = folds.held_out_rows(strata, groups, True, 1, rng)
         if not held_out or time.monotonic() > deadline:
             return None
         trained, judged = (
@@ -86,8 +87,8 @@ class Screen(NamedTuple):
         """Give each judged row's squared error under the training rows' mean."""
         y, weights = self.supervision.y, self.weights[trained]
         if is_quantity(self.supervision.y):
-            y = self.supervision.targets(1)[:, 0]
-            return (y[judged] - np.average(y[trained], weights=weights)) ** 2
+            y = self.supervision.targets(None)
+            return ((y[judged] - np.average(y[trained], 0, weights)) ** 2).sum(axis=1)
         shares = np.bincount(y[trained], weights) / weights.sum()
         return 1 - 2 * shares[y[judged]] + shares @ shares
 
@@ -96,14 +97,15 @@ class Screen(NamedTuple):
         X, y = self.features[:, np.isin(self.owners, columns)], self.supervision.y
         if is_quantity(self.supervision.y):
             model: Any = MLPRegressor(scoring="loss")
-            y = self.supervision.targets(1)[:, 0]
+            goals = self.supervision.targets(None)
+            y = goals.reshape(y.shape)
         else:
             model = MLPClassifier(scoring="brier")
-        model.set_params(**recipe.default_params(len(trained), None) | _RACER | self.settings)
+        params = recipe.default_params(recipe.SMOOTH, len(trained), None)
+        model.set_params(**params | _RACER | self.settings)
         recipe.fit_members([model], X, y, self.weights, [trained], [judged], n_jobs=model.n_jobs)
-        if is_quantity(self.supervision.y):
-            return (model.predict(X[judged]) - y[judged]) ** 2
-        return ((model.predict_proba(X[judged]) - (model.classes_ == y[judged, None])) ** 2).sum(1)
+        goals = goals[judged] if is_quantity(y) else model.classes_ == y[judged, None]
+        return ((outputs_of(model, X[judged]) - goals) ** 2).sum(axis=1)
 
 
 def is_worthwhile(n_columns: int, n_rows: int) -> bool:

@@ -1,6 +1,6 @@
 """Drawing a small table's predictions towards a constant, as far as its held-out rows suggest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ class Shrinkage(NamedTuple):
     trust: float = 1.0
     constant: Array | float = 0.0
 
-    def apply(self, predictions: Array) -> Array:
+    def apply(self, predictions: Any) -> Any:
         if self.trust == 1:
             return predictions
         return self.trust * predictions + (1 - self.trust) * self.constant
@@ -40,9 +40,10 @@ def judge_probabilities(proba: Array, y: NDArray[np.intp], shares: Array, prior:
 
 def judge_quantities(predictions: Array, y: Array, shares: Array) -> Verdict:
     """Do the same for normal errors. Their mean is left out, since a loss may aim at a quantile."""
-    constant = np.average(predictions, weights=shares)
-    errors = y - np.average(y, weights=shares) - _TRUSTS * (predictions - constant)
-    return _verdict(-shares.sum() / 2 * np.log(errors**2 @ shares + 1e-300), float(constant))
+    constant, varies = np.average(predictions, 0, shares), (y != y[0]).any(axis=0)
+    y = y - np.average(y, 0, shares)
+    squares = np.array([shares @ (y - trust * (predictions - constant)) ** 2 for trust in _TRUSTS])
+    return _verdict(-shares.sum() / 2 * np.log(squares[:, varies] + 1e-300).sum(axis=1), constant)
 
 
 def _verdict(log_likelihoods: Array, constant: Array | float) -> Verdict:

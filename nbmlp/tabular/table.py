@@ -16,6 +16,8 @@ from nbmlp.training.warning import warn
 
 Label = str | int
 
+_FEW_ROWS = 8
+
 
 class Cells(NamedTuple):
     """A column as it is typed: NumPy's numbers, durations or objects, or else moments."""
@@ -34,13 +36,15 @@ class Table:
     """
 
     def __init__(self, X: Any) -> None:
-        self.has_labels = nw.dependencies.is_into_dataframe(X)
         self._is_pandas = nw.dependencies.is_pandas_dataframe(X)
+        self.has_labels = self._is_pandas or nw.dependencies.is_into_dataframe(X)
         if self.has_labels:
-            given = list(getattr(X, "column_names", None) or X.columns)
+            given = X.columns.tolist() if self._is_pandas else getattr(X, "column_names", None)
+            given = list(given or X.columns)
             self.labels = list(map(plain_label, given))
-            if repeated := [label for label, n in Counter(self.labels).items() if n > 1]:
-                raise ValueError(f"X has several columns named {repeated[0]!r}.")
+            if len(set(self.labels)) < len(given):
+                ((repeated, _),) = Counter(self.labels).most_common(1)
+                raise ValueError(f"X has several columns named {repeated!r}.")
             self.has_text_labels = all(isinstance(label, str) for label in given)
             self._data = X if self._is_pandas else nw.from_native(X, eager_only=True)
             if 0 in self._data.shape:
@@ -72,6 +76,14 @@ class Table:
                 "names. They are matched by position.",
             )
         return list(range(len(labels)))
+
+    def few_rows(self) -> list[tuple[Any, ...]] | None:
+        """List the columns of a frame of a few rows, in less time than it takes to select one."""
+        if not self.has_labels or self.n_rows > _FEW_ROWS:
+            return None
+        if not self._is_pandas:
+            return list(zip(*self._data.rows(), strict=True))
+        return list(zip(*(self._data.iloc[i].tolist() for i in range(self.n_rows)), strict=True))
 
     def floats(self, positions: Sequence[int]) -> dict[int, NDArray[np.float64]]:
         """Convert those of some columns that are typed as numbers, at once.

@@ -12,7 +12,7 @@ from benchmarks import many
 from benchmarks.tables import command, messy
 from benchmarks.tables.data import Table, read_tables
 from benchmarks.tables.messes import MESSES
-from benchmarks.tables.report import Result, ratio
+from benchmarks.tables.report import Result, ratios_of
 from nbmlp.benchmark.job import Job, Shape
 from nbmlp.benchmark.timing import Race
 from nbmlp.benchmark.worker import Fit, Worker
@@ -46,8 +46,10 @@ def test_a_ratio_compares_only_the_splits_that_both_have():
     results = [Result(t, s, "nbmlp", 0.1, None, 1.0 + s) for t in "ab" for s in (0, 1)]
     results += [Result("a", 0, "peer", 0.2, None, 4.0), Result("a", 1, "peer", 0.6, None, None)]
     results += [Result("b", 0, "peer", 0.1, None, 4.0)]
-    found = [ratio(results, "ab", "peer", measure) for measure in ("error", "log_loss", "seconds")]
-    assert found == [pytest.approx(0.5), None, pytest.approx(0.25)]
+    found = [
+        ratios_of(results, "ab", "peer", measure) for measure in ("error", "log_loss", "seconds")
+    ]
+    assert found == [pytest.approx([0.25, 1]), [], pytest.approx([0.25, 0.25])]
 
 
 def test_a_run_saves_its_scores_and_reuses_errors_but_no_times(folder, capsys):
@@ -58,6 +60,7 @@ def test_a_run_saves_its_scores_and_reuses_errors_but_no_times(folder, capsys):
     peer, *ours = json.loads((folder / "tables.json").read_text())["results"]
     assert peer["seconds"] is None
     assert [result["error"] < 0.2 for result in ours] == [True, True]
+    assert all(result["size"] and result["row_seconds"] for result in ours)
     assert "peer, all tables" in capsys.readouterr().out
 
 

@@ -156,6 +156,13 @@ def test_a_common_case_among_many_others_is_not_grouped():
     assert len(set(repeats.group_near_copies(list(X.T), y, seed=0))) == 6000
 
 
+def test_the_recurring_values_of_a_single_column_are_not_grouped():
+    rng = np.random.default_rng(0)
+    steps = rng.integers(200, size=4000)
+    y = rng.normal(size=200)[steps] + rng.normal(size=4000) / 10
+    assert len(set(repeats.group_near_copies([steps / 10], y, seed=0))) == 4000
+
+
 def test_counts_of_recurring_cases_are_not_merged():
     rng = np.random.default_rng(0)
     shops = rng.normal(size=(30, 6))[rng.integers(30, size=5000)]
@@ -189,8 +196,8 @@ def test_groups_are_held_out_whole_and_their_targets_stay_out_of_their_features(
     table = pd.DataFrame({"person": pd.Categorical(people), "x": rng.normal(size=1200)})
     leaky = regressor().fit(table, effects[people])
     honest = regressor().fit(table, effects[people], groups=[("p", n) for n in people])
-    assert all(member.best_validation_score_ > -0.15 for member in leaky.estimators_)
-    assert all(member.best_validation_score_ < -0.25 for member in honest.estimators_)
+    assert leaky.oob_score_ > 0.7
+    assert honest.oob_score_ < 0.5
 
 
 def test_each_fold_leaves_every_class_to_train_on():

@@ -30,7 +30,7 @@ def test_the_defaults_learn_from_every_kind_of_column(capsys):
     model = TabularMLPRegressor(random_state=0, progress=True).fit(X, y)
     assert model.score(X_test, y_test) > 0.93
     assert "8/8" in capsys.readouterr().err
-    assert len({member.best_epoch_ for member in model.estimators_}) > 1
+    assert {member.t_ / member.n_iter_ for member in model.estimators_} == {600}
     assert TabularMLPClassifier(2, random_state=0).fit(X, y > 1).score(X_test, y_test > 1) > 0.9
 
 
@@ -102,11 +102,11 @@ def test_a_common_class_without_weight_leaves_no_fold_empty():
     assert model.predict(X[294:]).tolist() == [1, 1, 1, 2, 2, 2]
 
 
-def test_eight_folds_cover_every_row_but_a_lone_one_and_share_each_class():
+def test_four_folds_cover_every_row_but_a_lone_one_and_share_each_class():
     strata = np.repeat([0, 1, 2], [80, 16, 1])
-    masks = np.array(held_out_rows(strata, np.arange(97), True, 8, np.random.RandomState(0)))
+    masks = np.array(held_out_rows(strata, np.arange(97), True, 4, np.random.RandomState(0)))
     assert masks.sum(axis=0).tolist() == [1] * 96 + [0]
-    assert [np.bincount(strata[mask]).tolist() for mask in masks] == [[10, 2]] * 8
+    assert [np.bincount(strata[mask]).tolist() for mask in masks] == [[20, 4]] * 4
 
 
 def test_a_row_without_weight_leaves_no_trace():

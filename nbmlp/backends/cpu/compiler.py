@@ -12,6 +12,7 @@ from numba.core.errors import NumbaError
 
 from nbmlp.backends.cpu.kernels import (
     direct,
+    encoding,
     formula,
     fused,
     masks,
@@ -48,6 +49,7 @@ _HAND_WRITTEN: dict[str, Callable[[Vector], Emitted | Callable[..., Any]]] = {
     "pack": masks.build_pack,
     "sparse_product": sparse.build_product,
     "sparse_batch": sparse.build_batch,
+    "encoding": encoding.build,
     "shuffle": shuffle.build,
     "batch": moves.build_batch,
     "emit": moves.build_emit,

@@ -135,6 +135,19 @@ SLOT = _record(
 )
 IGNORE, COPY_IN, COPY_OUT, TABLE_IN, TABLE_OUT, LEND = range(6)
 
+# How to encode one column of a table, as `tabular.numbers.NumberEncoder` describes.
+ENCODING = np.dtype(
+    [
+        *((name, np.float64) for name in ("unit", "median", "spread")),
+        *((name, np.int64) for name in ("first_knot", "n_knots", "n_bins", "has_ramps")),
+        # The places of its features, or ABSENT.
+        *((name, np.int64) for name in ("distance", "score", "flag", "local")),
+    ]
+)
+ABSENT = -1
+# Small, so that these features count only as far as their learned scales grow.
+HAT_HEIGHT, RAMP_HEIGHT = 0.1, 0.05
+
 
 def scalar_symbol(key: str, dtype: np.dtype[Any]) -> str:
     """Name the kernel of a user's scalar function, for the linker."""

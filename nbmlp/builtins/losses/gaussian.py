@@ -86,6 +86,9 @@ class Gaussian:
             self._std = np.exp(self._log_variance * 0.5)
         return self._std
 
+    def cdf(self, y: Array) -> Array:
+        return special.ndtr((y - self._mean) / self.std())
+
     def ppf(self, level: float) -> Array:
         return self._mean + self.std() * _normal_quantile(level)
 

@@ -4,6 +4,7 @@ The raw outputs are blocks with a column for each component: the logits of their
 target's means, then each target's variances in the form that `gaussian` uses.
 """
 
+import functools
 from numbers import Integral
 from typing import Any
 
@@ -58,14 +59,16 @@ class Mixture:
         within = np.exp(self._log_weights[:, None] + self._log_variances).sum(axis=2)
         return np.sqrt(between + within)
 
+    @functools.cached_property
+    def _stds(self) -> Array:
+        return np.exp(self._log_variances / 2)
+
+    def cdf(self, y: Array) -> Array:
+        return self._average(special.ndtr((y[..., None] - self._means) / self._stds))
+
     def ppf(self, level: float) -> Array:
-        stds = np.exp(self._log_variances / 2)
-        each = self._means + stds * special.ndtri(level)
-
-        def excess(y: Array) -> Array:
-            return self._average(special.ndtr((y[..., None] - self._means) / stds)) - level
-
-        return bisect(excess, each.min(axis=2), each.max(axis=2))
+        each = self._means + self._stds * special.ndtri(level)
+        return bisect(lambda y: self.cdf(y) - level, each.min(axis=2), each.max(axis=2))
 
     def rvs(self, size: tuple[int, ...], random_state: np.random.RandomState) -> Array:
         edges = np.cumsum(self._weights[:, 0, :-1], axis=1)

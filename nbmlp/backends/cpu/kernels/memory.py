@@ -43,6 +43,7 @@ def pointer_to(dtype: Any) -> Any:
 int32_at, int64_at = pointer_to(np.int32), pointer_to(np.int64)
 bytes_at = pointer_to(np.uint8)
 call_at = _cast_to(numba.from_dtype(records.CALL))
+encoding_at = _cast_to(numba.from_dtype(records.ENCODING))
 job_at = _cast_to(numba.from_dtype(records.JOB))
 slot_at = _cast_to(numba.from_dtype(records.SLOT))
 port_at = _cast_to(numba.from_dtype(records.PORT))
