@@ -30,7 +30,7 @@ def input_type(field: Field) -> type:
 
 
 def refuse_unexportable(fields: Sequence[Field], preprocessor: Preprocessor) -> None:
-    """Name a column whose reading ONNX has no operators for. `fields` are those with features."""
+    """Name a column whose reading ONNX has no operators for. The first `fields` have features."""
     for place, field in enumerate(fields):
         problem = ""
         if place in preprocessor.ngrams:
@@ -138,7 +138,8 @@ def _place_in(cycle: str, clock: Any) -> Any:
 def _codes(write: Writer, encoder: CategoryEncoder, name: str) -> Tensor:
     """Look a text up as it is, then without its extra spaces, and then in lower case too."""
     known = {text: encoder.code(MISSING) for text in _ABSENCES}
-    known |= {text: encoder.code(text) for text in (*_spellings(encoder.names), *encoder.names)}
+    known |= {text: encoder.code(name) for text, name in _spellings(encoder.names)}
+    known |= {text: encoder.code(text) for text in encoder.names}
     codes = _look_up(write, name, "strings", known)
     if not encoder.is_loose:
         return codes
@@ -156,13 +157,16 @@ def _codes(write: Writer, encoder: CategoryEncoder, name: str) -> Tensor:
     return codes
 
 
-def _spellings(names: list[str]) -> Iterator[str]:
-    """List other ways in which categories are usually written."""
-    yield from (*TRUTHS, *TRUTHS.values())
+def _spellings(names: list[str]) -> Iterator[tuple[str, str]]:
+    """List other ways in which categories are usually written, each with the name that it has."""
+    yield from ((text, text) for text in (*TRUTHS, *TRUTHS.values()))
     for name in names:
-        yield re.sub(r"(?<![\w.])\d+(?![\w.])", r"\g<0>.0", name)  # as a gap makes them floats
+        floats = re.sub(r"(?<![\w.])\d+(?![\w.])", r"\g<0>.0", name)  # as a gap makes them
+        yield floats, name if name.endswith(("]", ")")) else floats
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", name):
+            yield name + " 00:00:00", name
         if not name.isascii():
-            yield from (name.lower(), name.upper(), name.title())
+            yield from ((text, text) for text in (name.lower(), name.upper(), name.title()))
 
 
 def _ascii_lower(text: str) -> str:

@@ -34,7 +34,8 @@ def to_onnx(model: Any, *, dtype: Any = "auto") -> "ModelProto":
         Its input is ``X``, of shape (n_samples, n_features) for any number of samples. A
         regressor's output is ``prediction``, and a classifier's are ``label`` and
         ``probabilities``, shaped like the results of `predict` and `predict_proba`. A tabular
-        model has an input of shape (n_samples,) for each column: text, or float64.
+        model has an input of shape (n_samples,) for each column: text for categories, and otherwise
+        float64, with dates as seconds since 1970. Numbers that `fit` parsed must come parsed.
 
     Raises
     ------

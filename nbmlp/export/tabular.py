@@ -27,7 +27,8 @@ def write_table(model: Any, dtype: Any) -> tuple[Writer, dict[str, Output], Resu
     if len(inputs) < len(parts.fields) or "" in inputs:
         raise ValueError("ONNX needs a different name for each column, and none may be empty.")
     used = [field for field in parts.fields if not field.dropped]
-    columns.refuse_unexportable(used, model.preprocessor_)
+    exposures = [field for field in parts.fields if field.dropped == EXPOSURE]
+    columns.refuse_unexportable(used + exposures, model.preprocessor_)
 
     def unique(name: str) -> str:
         return unique(name + "_") if name in inputs else name
@@ -60,7 +61,7 @@ def _with_cases(cases: Cases, features: Tensor, outputs: Any) -> Any:
     logits = cases.logits(features.columns(range(cases.centres.shape[1])))
     padded = logits.apply("Pad", features.write.integers(0, 0, 0, 1))
     weights = padded.apply("Softmax").columns(range(len(cases.trusts))) * cases.trusts
-    return weights @ cases.targets + (1 - weights.sum_of_rows()) * outputs
+    return cases.blend(weights, outputs)
 
 
 def _quantities(model: Any, parts: Parts, outputs: Any) -> Results:

@@ -86,7 +86,7 @@ class Bagging:
         if n_validation:
             masks = [np.arange(n_rows) >= n_rows - n_validation] * n_pairs
         elif self.own_params.get("early_stopping", True):
-            has_weight, strata = self._row_weights() > 0, strata_of(self.data.y)
+            has_weight, strata = self.row_weights > 0, strata_of(self.data.y)
             masks = folds.held_out_rows(strata, self.data.groups, has_weight, n_pairs, rng)
         return [mask for mask in masks or [np.zeros(n_rows, bool)] * n_pairs for _ in range(2)]
 
@@ -117,12 +117,12 @@ class Bagging:
         return goals_of(self.data, self.y)
 
     def _weigh(self, members: list[Any], held_out: list[Mask]) -> Scouts:
-        weights = self._row_weights()
+        weights = self.row_weights
         weights = weights * ((self.data.groups.max() + 1) / weights.sum())
         return weigh(members, held_out, self.data.features, self.goals, weights)
 
     def _judge(self, scouts: Scouts) -> Verdict:
-        rows, weights = scouts.is_predicted, self._row_weights()
+        rows, weights = scouts.is_predicted, self.row_weights
         predictions = scouts.predictions[rows].astype(float)
         shares = weights[rows] * (len(set(self.data.groups[rows])) / weights[rows].sum())
         if is_quantity(self.data.y):
@@ -131,7 +131,8 @@ class Bagging:
         prior = np.bincount(classes, weights) / weights.sum()
         return shrinking.judge_probabilities(predictions, classes[rows], shares, prior)
 
-    def _row_weights(self) -> NDArray[np.float64]:
+    @functools.cached_property
+    def row_weights(self) -> NDArray[np.float64]:
         """Give the weight that the loss gives each row."""
         if (class_weight := getattr(self.new_member(), "class_weight", None)) is None:
             return self.data.weights
@@ -149,6 +150,7 @@ class Bagging:
             self._member(number % 2, seed, int((~mask).sum()), lengths and lengths[number % 2])
             for number, (seed, mask) in enumerate(zip(seeds, held_out, strict=True))
         ]
+        seconds = max(self.deadline - time.monotonic(), 1e-9)
         smooth = self.data.features[:, : self.data.preprocessor.layout.n_smooth]
         views = {SMOOTH: smooth, LOCAL: self.data.features}
         recipe.fit_members(
@@ -159,7 +161,7 @@ class Bagging:
             [~mask for mask in held_out],
             None if lengths else held_out,
             n_jobs=members[0].n_jobs,
-            max_time=seconds_until(self.deadline),
+            max_time=seconds if seconds < math.inf else None,
             progress=self.progress,
         )
         return members
@@ -179,8 +181,3 @@ class Bagging:
         if "dropout" not in own and (has_spread or is_linear):
             member.dropout = 0.0
         return member
-
-
-def seconds_until(deadline: float) -> float | None:
-    """Give the `max_time` of a fit that must end by then."""
-    return max(deadline - time.monotonic(), 1e-9) if deadline < math.inf else None

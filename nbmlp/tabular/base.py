@@ -22,12 +22,13 @@ from nbmlp.tabular import columns, names, storage
 from nbmlp.tabular.bagging import Bagging
 from nbmlp.tabular.cases import Cases
 from nbmlp.tabular.description import describe
-from nbmlp.tabular.ensemble import Features, average
+from nbmlp.tabular.ensemble import average
 from nbmlp.tabular.fields import Column, Field, split_exposure, take
 from nbmlp.tabular.folds import Mask
 from nbmlp.tabular.importances import permutation_importances
 from nbmlp.tabular.intervals import Spread
 from nbmlp.tabular.preparation import Observed, Prepared, Rows, known_cases, prepare
+from nbmlp.tabular.preprocessing import Features
 from nbmlp.tabular.shrinking import Shrinkage
 from nbmlp.tabular.table import Table, unmasked
 from nbmlp.training.tables import as_weights
@@ -64,6 +65,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
     }
     n_estimators: int
     member_params: Mapping[str, Any] | None
+    loss: Any
     oob_score: bool
     max_time: float | None
     progress: bool
@@ -164,7 +166,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of at least zero for each row. A row with none is left out.
         groups : array-like of shape (n_samples,), default=None
-            A label for each row, such as its patient. Members hold out whole groups.
+            A label for each row, such as its patient. Only whole groups are held out.
         X_val, y_val, sample_weight_val : default=None
             Raw rows, such as later ones, on which the members stop. No row of `X` is held out.
 
@@ -210,7 +212,6 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         self._choose_units(given.y, given.weights)
         data = prepare(given, place | {"random_state": seed}, deadline=started + seconds / 2)
         self._fields, self.preprocessor_, n_rows = data.fields, data.preprocessor, len(data.y)
-        self._cases = known_cases(data, self._for_members(data.y))
         seen = seen._replace(sources=data.sources)
         if validation:
             data, seen = self._with_validation(data, *validation)
@@ -225,6 +226,7 @@ class BaseTabularMLP(BaseEstimator, abc.ABC):
         team, scouts = bagging.train(self.n_estimators, len(data.y) - n_rows, seed)
         self.estimators_ = [without_optimizer(member) for member in team.members]
         self.estimator_weights_, self._shrinkage = team.weights, scouts.shrinkage
+        self._cases = known_cases(data, bagging.goals, bagging.row_weights, self.loss)
         self.feature_importances_ = permutation_importances(scouts, data, bagging.goals, seed)
         outputs = scouts.shrinkage.apply(scouts.predictions[seen.sources])
         if self.oob_score and not validation and scouts.is_predicted.any():

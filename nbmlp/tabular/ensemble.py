@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from nbmlp.estimators.classifier import MLPClassifier
 from nbmlp.tabular.folds import Mask
+from nbmlp.tabular.preprocessing import Features
 from nbmlp.tabular.recipe import LOCAL, SMOOTH
 from nbmlp.tabular.shrinking import Shrinkage
 
 Array = NDArray[np.float64]
-Features = NDArray[np.float32]
 
 _PRIOR_ROWS = 20  # a share of 0.5 + s costs as much as the error of so many rows, times s**2
 _LEAST_SHARE = 0.05

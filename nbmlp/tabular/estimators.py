@@ -1,6 +1,7 @@
 """The tabular classifier and regressor."""
 
 import functools
+import time
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -22,17 +23,16 @@ from nbmlp.network.parts import Loss
 from nbmlp.registry import bind
 from nbmlp.sklearn_private import InvalidParameterError
 from nbmlp.tabular import intervals
-from nbmlp.tabular.bagging import seconds_until
 from nbmlp.tabular.base import BaseTabularMLP, Outputs, Weights
-from nbmlp.tabular.ensemble import Features
 from nbmlp.tabular.fields import BOTH, DURATION, EXPOSURE, NUMBER, Column
 from nbmlp.tabular.folds import Mask
 from nbmlp.tabular.intervals import Spread
 from nbmlp.tabular.preparation import Observed, Prepared
-from nbmlp.tabular.supervision import without_wild
+from nbmlp.tabular.preprocessing import Features
 from nbmlp.training.residuals import r2_of_present
 
 _FARTHEST = 1000.0  # scales from the offset, for a target of a robust loss
+_HURRIED_EPOCHS = 5  # for the size of the errors, once `max_time` has run out
 _SHARED = """\
 member_params : dict, default=None
     Parameters of the members, in place of the defaults: for example ``{"dropout": 0.2}``.
@@ -56,9 +56,11 @@ estimators_ : list
 estimator_weights_ : ndarray of shape (n_members,)
     Their shares of the average.
 feature_importances_ : ndarray of shape (n_features_in_,)
-    Each column's share of the rise in held-out error when its values are shuffled.
+    Each column's share of the rise in held-out error when its values are shuffled. Without early
+    stopping, that is the training error.
 oob_score_ : float
-    The `score` of the out-of-fold predictions.
+    The `score` of the out-of-fold predictions. With fewer than eight members, some rows have none.
+    With `X_val`, or without early stopping, there are no such attributes.
 n_features_in_ : int
     The number of columns.
 feature_names_in_ : ndarray of str
@@ -85,7 +87,7 @@ class TabularMLPClassifier(ClassifierMixin, BaseTabularMLP):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels, or the column numbers of a multilabel y.
     oob_decision_function_ : ndarray of shape (n_samples, n_classes)
-        Each training row's probabilities, from the scouts that held it out. NaN if none did.
+        Each training row's probabilities, from networks that held it out. NaN if none did.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -220,7 +222,7 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
     target_offset_, target_scale_ : ndarray of shape (n_targets,)
         The members predict y less the offset, in units of the scale.
     oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_targets)
-        Each training row's prediction, from the scouts that held it out. NaN if none did.
+        Each training row's prediction, from networks that held it out. NaN if none did.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -272,6 +274,7 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
                 f"exposure needs a loss with a log link, such as 'poisson', not the {loss.label}."
             )
         places = [i for i, column in enumerate(read) if column.field.label == self.exposure]
+        places = places or [i for i in range(len(read)) if i == self.exposure]
         if not places:
             raise ValueError(f"X has no column {self.exposure!r}, which is named as the exposure.")
         column = read[places[0]]
@@ -296,9 +299,13 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
         self.target_offset_ = scaling.offset
         self.target_scale_ = np.where(is_constant, 0, scaling.scale)
 
+    @property
+    def _unit(self) -> NDArray[np.float64]:
+        return np.where(self.target_scale_, self.target_scale_, 1)
+
     def _for_members(self, y: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(over="ignore"):
-            scaled = (y - self.target_offset_) / np.where(self.target_scale_, self.target_scale_, 1)
+            scaled = (y - self.target_offset_) / self._unit
         if not is_robust(bind(Loss, self.loss)):
             return scaled
         # A farther target has the same slope, and in float32 its loss would drown the others'.
@@ -311,7 +318,7 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
     def _record_out_of_fold(self, outputs: Outputs, seen: Observed, is_given: Mask) -> None:
         predictions, known = self._in_units_of_y(outputs, seen.exposure), ~np.isnan(outputs[:, 0])
         self.oob_prediction_ = like_y(_for_every_row(predictions, is_given, np.float64))
-        unit = np.where(self.target_scale_, self.target_scale_, 1)  # or squares could overflow
+        unit = self._unit  # or squares could overflow
         y, weights = seen.y[known].reshape(-1, len(unit)), seen.weights[known]
         with np.errstate(over="ignore"):
             self.oob_score_ = r2_of_present(y / unit, predictions[known] / unit, weights)
@@ -319,29 +326,38 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
     def _learn_spread(
         self, outputs: Outputs, seen: Observed, data: Prepared, deadline: float, seed: int
     ) -> Spread | None:
-        rows = np.flatnonzero(~np.isnan(outputs[:, 0]) & (seen.weights > 0))
-        if not len(rows) or (bind(Loss, self.loss).part.distribution and seen.exposure is None):
+        rows, loss = (
+            np.flatnonzero(~np.isnan(outputs[:, 0]) & (seen.weights > 0)),
+            bind(Loss, self.loss),
+        )
+        if len(rows) < intervals.FEWEST_ROWS or (loss.part.distribution and seen.exposure is None):
             return None
         rows = rows[np.argsort(seen.sources[rows], kind="stable")]  # whatever the file's order
         rows = np.random.RandomState(seed).permutation(rows)[: intervals.MOST_ROWS]
         seen, outputs = seen.take(rows), outputs[rows].astype(float)
-        errors = without_wild(
-            self._for_members(seen.as_rates()[0]).reshape(outputs.shape) - outputs
-        )
+        errors = self._for_members(seen.as_rates()[0]).reshape(outputs.shape) - outputs
         if seen.exposure is not None:  # a count's variance grows in proportion to it
             errors *= np.sqrt(seen.exposure)[:, None]
-        smooth = data.features[seen.sources, : data.preprocessor.layout.n_smooth]
+        groups = data.groups[seen.sources]
         held_out = intervals.Errors(
-            smooth, outputs, errors, seen.weights, data.groups[seen.sources]
+            features=data.features[seen.sources, : data.preprocessor.layout.n_smooth],
+            predictions=outputs,
+            errors=errors,
+            y=seen.y.reshape(outputs.shape),
+            weights=seen.weights,
+            groups=groups,
+            n_independent=len(np.unique(groups if data.are_copies else seen.sources)),
         )
         settings = {"device": self.device, "n_jobs": self.n_jobs, "random_state": seed}
-        return Spread.fit(held_out, settings, seconds_until(deadline))
+        if time.monotonic() > deadline:
+            settings["max_iter"] = _HURRIED_EPOCHS
+        return Spread.fit(held_out, loss, settings)
 
     def predict(self, X: Any, *, quantiles: Any = None, return_std: bool = False) -> Any:
         """Average the members' predictions, or give the quantiles of y.
 
         Under a loss that has a distribution, the uncertainty is that of the members' mixture. Under
-        any other, it is calibrated on the rows that the scouts held out.
+        any other, it is calibrated on the out-of-fold predictions.
 
         Parameters
         ----------
@@ -371,19 +387,24 @@ class TabularMLPRegressor(RegressorMixin, BaseTabularMLP):
             deviations *= np.sqrt(exposure)[:, None, None]
         if return_std:
             return like_y(prediction), like_y(deviations[..., 0])
-        is_positive = self._spread and self.estimators_[0].out_activation_ == "exp"
-        return like_y(np.maximum(prediction[..., None] + deviations, 0 if is_positive else -np.inf))
+        bounds = prediction[..., None] + deviations
+        if spread := self._spread:
+            bounds = np.where(bounds < spread.reach[:, None], spread.least[:, None], bounds)
+        return like_y(bounds)
 
     def _with_deviations(self, levels: Any, features: Features, outputs: Outputs) -> Any:
         """Follow each output, on a last axis, by its quantiles' deviations or by its own."""
         if self._spread:
             spread = self._spread._replace(networks=list(map(self._placed, self._spread.networks)))
-            return np.dstack([outputs, spread.deviations(features, outputs, levels)])
+            deviations = np.atleast_3d(spread.deviations(features, outputs, levels))
+            if self._cases:
+                deviations *= self._cases.narrowing(features)[:, None, None]
+            return np.dstack([outputs, deviations])
         members = list(map(self._placed, self.estimators_))
         if not bind(Loss, members[0].loss).part.distribution:
             raise ValueError(
                 "This model has no held-out errors to calibrate its uncertainty on. Fit it again, "
-                "with early stopping and at least two rows, or with a loss such as 'gaussian'."
+                "with early stopping and more rows, or with a loss such as 'gaussian'."
             )
         mixed = intervals.mixture_deviations(members, self.estimator_weights_, features, levels)
         return np.dstack([outputs, mixed])

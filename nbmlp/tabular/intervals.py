@@ -16,14 +16,20 @@ from nbmlp.estimators.model import without_optimizer
 from nbmlp.estimators.predicting import predict
 from nbmlp.estimators.predictive import Predictive
 from nbmlp.estimators.regressor import MLPRegressor
+from nbmlp.estimators.scaling import is_robust
+from nbmlp.estimators.targets import like_y
 from nbmlp.graph.curves import soft_clip
+from nbmlp.network.bound import Bound
+from nbmlp.network.parts import Loss
 from nbmlp.tabular import recipe
-from nbmlp.tabular.ensemble import Features, average
+from nbmlp.tabular.ensemble import average
+from nbmlp.tabular.preprocessing import Features
+from nbmlp.tabular.supervision import without_wild
 
 Array = NDArray[np.float64]
 
-_FEWEST_GROUPS = 100  # from which networks learn how the errors' size varies
-MOST_ROWS = 20_000  # that those learn from
+FEWEST_ROWS, MOST_ROWS = 8, 20_000  # that a `Spread` is measured on
+_FEWEST_FOR_SIZES = 100  # rows, from which networks learn how the errors' size varies
 _NETWORK: dict[str, Any] = {
     "hidden_layer_sizes": (32,),
     "max_iter": 40,
@@ -36,13 +42,25 @@ _SCORES = np.linspace(-5, 5, 401)  # normal scores of the levels that are stored
 
 
 class Errors(NamedTuple):
-    """Some rows that were held out: their smooth features, predictions, errors and weights."""
+    """Some rows that were held out.
+
+    Attributes
+    ----------
+    features : ndarray
+        Their smooth features.
+    y : ndarray
+        Their targets in the user's units, unlike the `predictions` and the `errors`.
+    n_independent : int
+        How many of them there are, if near copies count as one.
+    """
 
     features: Features
     predictions: Array
     errors: Array
+    y: Array
     weights: Array
     groups: NDArray[np.int64]
+    n_independent: int
 
 
 class Spread(NamedTuple):
@@ -57,38 +75,26 @@ class Spread(NamedTuple):
         The quantiles of an error over its size.
     std : ndarray of shape (n_targets,)
         The root mean square of that ratio.
+    least, reach : ndarray of shape (n_targets,)
+        In the user's units, a quantile that is below `reach` becomes `least`.
     """
 
     networks: list[Any]
     ratios: Array
     std: Array
+    least: Array
+    reach: Array
 
     @classmethod
-    def fit(cls, held_out: Errors, settings: dict[str, Any], seconds: float | None) -> Self:
-        """`settings` has the networks' seed, device and threads."""
-        features, predictions, errors, weights, groups = held_out
-        sizes, networks = np.ones(errors.shape), []
-        labels, groups = np.unique(groups, return_inverse=True)
-        if len(labels) >= _FEWEST_GROUPS and errors.any(axis=0).all():
-            X = _inputs(features, predictions)
-            half = np.random.RandomState(settings["random_state"]).permutation(len(labels)) % 2 == 0
-            halves = [half[groups], ~half[groups]]
-            params = recipe.default_params(recipe.LOCAL, len(X) // 2, None) | _NETWORK | settings
-            networks = [MLPRegressor("poisson", scoring="loss", **params) for _ in halves]
-            y = abs(errors) / np.average(abs(errors), 0, weights)
-            y = y if y.shape[1] > 1 else y[:, 0]
-            options = {"n_jobs": settings["n_jobs"], "max_time": seconds}
-            recipe.fit_members(networks, X, y, weights, halves, halves[::-1], **options)
-            if not all(network.__sklearn_is_fitted__() for network in networks):
-                networks = []
-            for network, rows in zip(networks, halves[::-1], strict=False):
-                sizes[rows] = _sizes([network], X[rows])
-        ratios = errors / sizes
-        return cls(
-            [without_optimizer(network) for network in networks],
-            np.column_stack([_shape(column, weights, len(labels)) for column in ratios.T]),
-            np.sqrt(np.average(ratios**2, 0, weights)),
-        )
+    def fit(cls, held_out: Errors, loss: Bound[Loss], settings: dict[str, Any]) -> Self:
+        """`settings` are the networks' own parameters: at least the seed, device and threads."""
+        networks, sizes = _learn_sizes(held_out, settings)
+        ratios, weights = held_out.errors / sizes, held_out.weights
+        shapes = [_shape(column, weights, held_out.n_independent) for column in ratios.T]
+        usual = without_wild(ratios) if is_robust(loss) else ratios
+        floors = [_floor(y, is_positive=loss.part.link is np.exp) for y in held_out.y.T]
+        std = np.sqrt(np.average(usual**2, 0, weights))
+        return cls(networks, np.column_stack(shapes), std, *np.array(floors).T)
 
     def narrowed(self, disagreement: Any) -> Self:
         """Allow for the members' smaller error: they are more than a pair, and see every row.
@@ -108,6 +114,40 @@ class Spread(NamedTuple):
             return sizes * self.std
         ratios = [np.interp(special.ndtri(levels), _SCORES, column) for column in self.ratios.T]
         return sizes[..., None] * np.array(ratios)
+
+
+def _learn_sizes(held_out: Errors, settings: dict[str, Any]) -> tuple[list[Any], Array]:
+    """Fit the networks, if there are enough rows, and give each row the other half's size."""
+    errors, weights, sizes = (
+        without_wild(held_out.errors),
+        held_out.weights,
+        np.ones(held_out.y.shape),
+    )
+    labels, groups = np.unique(held_out.groups, return_inverse=True)
+    if held_out.n_independent < _FEWEST_FOR_SIZES or len(labels) < 2:
+        return [], sizes
+    X = _inputs(held_out.features, held_out.predictions)
+    half = np.random.RandomState(settings["random_state"]).permutation(len(labels)) % 2 == 0
+    halves = [half[groups], ~half[groups]]
+    params = recipe.default_params(recipe.LOCAL, len(X) // 2, None) | _NETWORK | settings
+    networks = [MLPRegressor("poisson", scoring="loss", **params) for _ in halves]
+    y = like_y(abs(errors) / (np.average(abs(errors), 0, weights) + 1e-300))
+    recipe.fit_members(networks, X, y, weights, halves, halves[::-1], n_jobs=settings["n_jobs"])
+    for network, rows in zip(networks, halves[::-1], strict=True):
+        sizes[rows] = _sizes([network], X[rows])
+    return [without_optimizer(network) for network in networks], sizes
+
+
+def _floor(y: Array, is_positive: bool) -> tuple[float, float]:
+    """Give a target's `least` and `reach`.
+
+    If most rows have its least value, as most policies have no claim, so do their low quantiles. A
+    bound just above that would shut all of those rows out.
+    """
+    least, others = y.min(), y[y > y.min()]
+    if 0 < len(others) < len(y) / 2:
+        return least, (least + np.quantile(others, 0.1)) / 2
+    return (0, 0) if is_positive else (-np.inf, -np.inf)
 
 
 def _inputs(features: Features, predictions: Array) -> Features:

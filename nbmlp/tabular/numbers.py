@@ -107,9 +107,13 @@ class NumberEncoder:
         has_feature = np.column_stack([n_knots > 1, n_knots > 2, self.has_gaps])
         places = np.where(has_feature, np.cumsum(has_feature).reshape(-1, 3) - 1, ABSENT)
         columns["distance"], columns["score"], columns["flag"] = places.T
-        n_local = n_bins if has_ramps else n_bins + (n_bins > 0)
+        n_local = self._n_local(n_bins)
         columns["local"] = has_feature.sum() + np.cumsum(n_local) - n_local
         return columns
+
+    def _n_local(self, n_bins: Indices) -> Indices:
+        """Count each column's ramps or hats."""
+        return n_bins if len(self.levels) else n_bins + (n_bins > 0)
 
     @property
     def n_smooth(self) -> int:
@@ -119,7 +123,7 @@ class NumberEncoder:
         """Give the column that each feature comes from."""
         columns, n_bins = self.columns, self.columns["n_bins"]
         places = np.column_stack([columns["distance"], columns["score"], columns["flag"]])
-        n_local = n_bins + (n_bins > 0) * (1 - columns["has_ramps"])
+        n_local = self._n_local(n_bins)
         return np.append(np.nonzero(places != ABSENT)[0], np.arange(len(n_bins)).repeat(n_local))
 
     @functools.cached_property

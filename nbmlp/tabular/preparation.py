@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nbmlp.builtins.losses.statistics import weighted_quantiles
+from nbmlp.estimators.scaling import is_robust
+from nbmlp.network.parts import Loss
+from nbmlp.registry import bind
 from nbmlp.tabular import repeats, screening
 from nbmlp.tabular.cases import FEWEST_COPIES, Cases
 from nbmlp.tabular.fields import CATEGORY, TEXT, Column, Field, take
@@ -106,13 +110,25 @@ def goals_of(data: Prepared, y: NDArray[Any]) -> NDArray[Any]:
     return data.y[:, None] == np.unique(data.y)
 
 
-def known_cases(data: Prepared, y: NDArray[Any]) -> Cases | None:
-    """Measure the groups of near copies, if there are only a few. `y` is the members' targets."""
-    sizes = np.bincount(data.groups)
+def known_cases(data: Prepared, goals: NDArray[Any], weights: Any, loss: Any) -> Cases | None:
+    """Measure the groups of near copies, if there are only a few. Validation rows have no part."""
+    rows = slice(data.sources.max() + 1)
+    groups, layout = data.groups[rows], data.preprocessor.layout
+    sizes = np.bincount(groups)
     if not data.are_copies or len(sizes) > SMALL_GROUPS or sizes.max() < FEWEST_COPIES:
         return None
-    smooth = data.features[:, : data.preprocessor.layout.n_smooth]
-    return Cases.fit(smooth, goals_of(data, y), data.groups)
+    is_fixed = np.ones(layout.n_smooth, bool)  # the others differ between `fit` and `predict`
+    for features in *layout.means, *layout.scores:
+        is_fixed[features] = False
+    takes_median = is_quantity(data.y) and is_robust(bind(Loss, loss))
+
+    def target(own: NDArray[np.intp]) -> NDArray[Any]:
+        shares = weights[own] + 1e-300
+        if takes_median:
+            return np.ravel(weighted_quantiles(goals[own], shares, 0.5))
+        return np.average(goals[own], 0, shares)
+
+    return Cases.fit(data.features[rows, : layout.n_smooth], is_fixed, groups, target)
 
 
 def _uselessness(column: Column) -> str:

@@ -17,9 +17,9 @@ from nbmlp.estimators.regressor import MLPRegressor
 from nbmlp.sklearn_private import split_gains
 from nbmlp.tabular import folds, recipe
 from nbmlp.tabular.ensemble import outputs_of
+from nbmlp.tabular.preprocessing import Features
 from nbmlp.tabular.supervision import Supervision, is_quantity, strata_of
 
-Features = NDArray[np.float32]
 Rows = NDArray[np.intp]
 
 _FEWEST_COLUMNS, _FEWEST_ROWS = 12, 40  # in a table that is screened
@@ -59,7 +59,9 @@ class Screen(NamedTuple):
             losses[count] = self._race(_best(gains, count if losses else None), trained, judged)
         weights = self.weights[judged]
         best = min(losses, key=lambda count: losses[count] @ weights)
-        rivals = (losses[n_columns], _CLEARLY), (self._of_constant(trained, judged), _BEYOND_CHANCE)
+        # A wide table also leaves each column few bins, which the race does not show.
+        margin = _CLEARLY / 3 if n_columns > _COUNTS[-1] else _CLEARLY
+        rivals = (losses[n_columns], margin), (self._of_constant(trained, judged), _BEYOND_CHANCE)
         if not all(_is_above_zero((loss - losses[best]) * weights, by) for loss, by in rivals):
             return None
         return _best(gains + self._gains(np.concatenate([judged, trained])[:_MOST_ROWS]), best)

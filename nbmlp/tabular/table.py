@@ -81,9 +81,14 @@ class Table:
         """List the columns of a frame of a few rows, in less time than it takes to select one."""
         if not self.has_labels or self.n_rows > _FEW_ROWS:
             return None
-        if not self._is_pandas:
-            return list(zip(*self._data.rows(), strict=True))
-        return list(zip(*(self._data.iloc[i].tolist() for i in range(self.n_rows)), strict=True))
+        try:
+            if not self._is_pandas:
+                return list(zip(*self._data.rows(), strict=True))
+            return list(
+                zip(*(self._data.iloc[i].tolist() for i in range(self.n_rows)), strict=True)
+            )
+        except (OverflowError, TypeError, ValueError):  # a value does not fit the row's common type
+            return None
 
     def floats(self, positions: Sequence[int]) -> dict[int, NDArray[np.float64]]:
         """Convert those of some columns that are typed as numbers, at once.

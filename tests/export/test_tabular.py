@@ -86,6 +86,16 @@ def test_categories_match_as_in_python():
     check(model, pd.DataFrame({"label": new, "rooms": rooms, "doors": doors}))
 
 
+def test_categories_that_are_dates_or_intervals_agree():
+    def table(X):
+        months = X["day"].dt.to_period("M").dt.start_time
+        return pd.DataFrame(
+            {"month": pd.Categorical(months), "size": pd.cut(X["size"], [-1.0, 0, 1])}
+        )
+
+    check(regressor().fit(table(X), Y), table(X_NEW))
+
+
 def test_every_cycle_of_the_calendar_agrees():
     seconds = np.random.default_rng(0).integers(-3e9, 5e9, 1500)
     table = pd.DataFrame({"prediction": pd.to_datetime(seconds, unit="s")})

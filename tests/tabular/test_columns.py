@@ -214,3 +214,10 @@ def test_a_bad_table_is_refused_and_the_model_stays_whole(table, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fitted().fit(table, Y)
     assert_array_equal(fitted().predict(X), before)
+
+
+def test_a_row_whose_cells_have_no_common_type_predicts_as_in_a_batch():
+    ids = pd.array(2**60 + np.arange(50), "int64[pyarrow]")
+    table = pd.DataFrame({"id": ids, "x": pd.array(np.linspace(0, 1, 50), "double[pyarrow]")})
+    model = regressor().fit(table, np.arange(50))
+    assert_allclose(model.predict(table[:1]), model.predict(table)[:1], rtol=1e-5)

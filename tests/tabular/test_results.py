@@ -72,6 +72,37 @@ def test_a_small_table_and_validation_rows_give_intervals_too():
         assert (np.diff(quantiles) > 0).all()
 
 
+@pytest.mark.parametrize("loss", ["squared_error", "tweedie"])
+def test_rare_large_targets_count_and_low_quantiles_are_the_usual_zero(loss):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(4000, 2)), (rng.random(4000) < 0.015) * rng.gamma(2, 1000, 4000)
+    model = regressor(n_estimators=8, loss=loss).fit(X, y)
+    assert np.median(model.predict(X, return_std=True)[1]) == pytest.approx(y.std(), rel=0.3)
+    low, middle, top = model.predict(X, quantiles=[0.05, 0.5, 0.995]).T
+    assert set(low) == set(middle) == {0}
+    assert np.median(top) == pytest.approx(np.quantile(y, 0.995), rel=0.3)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(3000) % 10], ids=["late", "groups"])
+def test_intervals_follow_the_noise_when_time_runs_out_or_groups_are_few(groups):
+    X, y = uneven(3000, 0)
+    model = regressor(max_time=1e-6 if groups is None else None).fit(X, y, groups=groups)
+    std = model.predict(X, return_std=True)[1]
+    assert std[X[:, 1] > 0].mean() > 1.3 * std[X[:, 1] < 0].mean()
+
+
+def test_known_cases_follow_the_weights_and_the_loss_beside_many_categories():
+    rng, cases = np.random.default_rng(0), np.repeat(np.arange(50), 20)
+    X = pd.DataFrame(rng.normal(rng.normal(size=(50, 4))[cases], 0.01))
+    X["site"], y = pd.Categorical(cases % 40), rng.normal(size=50)[cases]
+    is_spoiled = np.arange(1000) % 20 == 0
+    for loss, weights in ("squared_error", 1 - 0.999 * is_spoiled), ("absolute_error", None):
+        model = regressor(loss=loss).fit(X, y + 5 * is_spoiled, weights)
+        prediction, std = model.predict(X, return_std=True)
+        assert r2_score(y, prediction) > 0.98
+        assert np.median(std) < 0.7
+
+
 def test_bad_requests_for_uncertainty_are_refused():
     model = regressor().fit(X, Y)
     with pytest.raises(ValueError, match="between 0 and 1"):
@@ -213,6 +244,12 @@ def test_a_bad_exposure_is_refused(params, years, message):
     X, y, _ = claims(50, 0)
     with pytest.raises(ValueError, match=message):
         regressor(**{"loss": "poisson", "exposure": "years"} | params).fit(X.assign(years=years), y)
+
+
+def test_an_exposure_can_be_named_by_its_position():
+    X, y, _ = claims(100, 0)
+    by_label, by_position = (regressor(loss="poisson", exposure=e).fit(X, y) for e in ("years", 1))
+    assert_array_equal(by_position.predict(X), by_label.predict(X))
 
 
 def test_own_stopping_keeps_the_scouts_as_members():
