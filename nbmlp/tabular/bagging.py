@@ -94,7 +94,7 @@ class Bagging:
         """Count the epochs for the members of a kind."""
         epochs = np.array([scout.best_epoch_ for scout in scouts.members])
         own = epochs[scouts.kinds == kind] if kind in scouts.kinds else epochs
-        return min(max(2, round(_LONGER * own.mean())), self.own_params.get("max_iter", math.inf))
+        return int(np.clip(round(_LONGER * own.mean()), 2, scouts.members[0].max_iter))
 
     def _stop_together(self, seeds: list[int], held_out: list[Mask]) -> tuple[Scouts, list[int]]:
         """Try some lengths of training, and judge each by all the folds.

@@ -133,7 +133,7 @@ class NumberEncoder:
     def write(self, columns: Sequence[Array], out: NDArray[np.float32]) -> None:
         """Encode some rows of each column, into zeros."""
         if columns:
-            encode(self.columns, self._table, np.array(columns, float), out)
+            encode(self.columns, self._table, columns, out)
         if len(self.levels):
             out[:, self.n_smooth :] -= RAMP_HEIGHT * self.levels
 

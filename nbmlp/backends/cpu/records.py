@@ -145,6 +145,7 @@ ENCODING = np.dtype(
     ]
 )
 ABSENT = -1
+ENCODED_AT_ONCE = 64  # rows, whose features stay in the cache while the columns pass
 # Small, so that these features count only as far as their learned scales grow.
 HAT_HEIGHT, RAMP_HEIGHT = 0.1, 0.05
 

@@ -8,12 +8,11 @@ import numpy as np
 
 from nbmlp.backends.cpu import records
 from nbmlp.backends.cpu.kernels.lanes import Vector
-from nbmlp.backends.cpu.kernels.memory import encoding_at, pointer_to, subroutine
-from nbmlp.backends.cpu.records import ABSENT, HAT_HEIGHT, RAMP_HEIGHT
+from nbmlp.backends.cpu.kernels.memory import encoding_at, int64_at, pointer_to, subroutine
+from nbmlp.backends.cpu.records import ABSENT, ENCODED_AT_ONCE, HAT_HEIGHT, RAMP_HEIGHT
 from nbmlp.graph.curves import soft_clip
 
 _RECORD_SIZE = records.ENCODING.itemsize
-_BLOCK = 64  # rows, whose features stay in the cache while the columns pass
 
 _singles, _doubles, _soft_clip = (
     pointer_to(np.float32),
@@ -23,29 +22,28 @@ _singles, _doubles, _soft_clip = (
 
 
 @subroutine
-def _interpolate(column: Any, knots: Any, value: float) -> tuple[float, float]:
-    """Give a value's score and place. The search has no branch that depends on the value."""
-    below, n_left = column.first_knot, column.n_knots - 1
+def _search(column: Any, knots: Any, values: Any, n_rows: int, below: Any) -> None:
+    """Find the knot below each value. Many searches take each step together, so none waits."""
+    for i in range(n_rows):
+        below[i] = 3 * column.first_knot
+    n_left = column.n_knots - 1
     while n_left > 1:
-        half = n_left >> 1
-        below += half & -np.int64(knots[3 * (below + half)] < value)
-        n_left -= half
-    low, high = 3 * below, 3 * below + 3
-    share = min(max((value - knots[low]) / (knots[high] - knots[low]), 0.0), 1.0)
-    score = knots[low + 1] + share * (knots[high + 1] - knots[low + 1])
-    return score, knots[low + 2] + share * (knots[high + 2] - knots[low + 2])
+        step = 3 * (n_left >> 1)
+        for i in range(n_rows):
+            below[i] += step & -np.int64(knots[below[i] + step] < values[i])
+        n_left -= n_left >> 1
 
 
 @subroutine
-def _encode(column: Any, knots: Any, given: float, out: Any) -> None:
-    value = column.median if math.isnan(given) else given / column.unit
-    if column.flag != ABSENT:
-        out[column.flag] = math.isnan(given)
+def _encode(column: Any, knots: Any, value: float, low: int, out: Any) -> None:
+    """Write the features of a value that is in its unit. `low` is where its knot begins."""
     if column.distance != ABSENT:
         out[column.distance] = _soft_clip((value - column.median) / column.spread)
     if column.score == ABSENT:
         return
-    out[column.score], place = _interpolate(column, knots, value)
+    share = min(max((value - knots[low]) / (knots[low + 3] - knots[low]), 0.0), 1.0)
+    out[column.score] = knots[low + 1] + share * (knots[low + 4] - knots[low + 1])
+    place = knots[low + 2] + share * (knots[low + 5] - knots[low + 2])
     if column.has_ramps:
         for number in range(column.n_bins):
             out[column.local + number] = RAMP_HEIGHT * min(max(place - number, 0.0), 1.0)
@@ -59,17 +57,25 @@ def build(vector: Vector) -> Callable[..., None]:
     """Encode `X`, of shape (n_columns, n_rows), by an ENCODING for each column.
 
     `knots` has three float64 for each knot: its value, its score and its place among the bins.
-    `out` holds zeros, and its rows are `stride` bytes apart.
+    `out` holds zeros, and its rows are `stride` bytes apart. `X` is overwritten, and has room for
+    `ENCODED_AT_ONCE` more numbers after its end.
     """
 
     def encode(
         columns: int, n_columns: int, knots: int, X: int, n_rows: int, out: int, stride: int
     ) -> None:
-        for start in range(0, n_rows, _BLOCK):
+        table, below = _doubles(knots), int64_at(X + 8 * n_columns * n_rows)
+        for start in range(0, n_rows, ENCODED_AT_ONCE):
+            n, first = min(ENCODED_AT_ONCE, n_rows - start), out + start * stride
             for j in range(n_columns):
                 column = encoding_at(columns + j * _RECORD_SIZE)
-                for i in range(start, min(start + _BLOCK, n_rows)):
-                    given = _doubles(X)[j * n_rows + i]
-                    _encode(column, _doubles(knots), given, _singles(out + i * stride))
+                values = _doubles(X + 8 * (j * n_rows + start))
+                for i in range(n if column.flag != ABSENT else 0):
+                    _singles(first + i * stride)[column.flag] = math.isnan(values[i])
+                for i in range(n):
+                    values[i] = column.median if math.isnan(values[i]) else values[i] / column.unit
+                _search(column, table, values, n, below)
+                for i in range(n):
+                    _encode(column, table, values[i], below[i], _singles(first + i * stride))
 
     return encode
