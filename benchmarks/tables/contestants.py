@@ -73,6 +73,10 @@ def _lightgbm(table: Table, seed: int) -> Any:
 
 
 def _tabm(table: Table, seed: int) -> Any:
+    import torch
+
+    # pytabkit 1.8 imports this for activations that TabM does not use, and PyTorch 2.16 lacks it.
+    vars(torch.jit).setdefault("script", lambda function: function)
     from pytabkit import TabM_D_Classifier, TabM_D_Regressor
 
     logging.disable(logging.INFO)
