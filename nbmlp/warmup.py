@@ -20,10 +20,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nbmlp import DeviceError, Loss, MLPClassifier, MLPRegressor, registry
 from nbmlp.backends.cache import cache_directory, cache_files
+from nbmlp.backends.cpu.library import kernel_address
 from nbmlp.estimators.base import BaseMLP
 from nbmlp.estimators.model import kept_model
 from nbmlp.estimators.predicting import predict
 from nbmlp.network.bound import n_extra_columns
+from nbmlp.tabular.base import BaseTabularMLP
 
 _DTYPES = "float32", "float64"
 _N_ROWS = 120  # enough for early stopping to hold out some of each class
@@ -145,8 +147,10 @@ class _Finder(pickle.Pickler):
     def __init__(self) -> None:
         super().__init__(io.BytesIO())
         self.models: list[BaseMLP] = []
+        self.has_table = False
 
     def persistent_id(self, value: Any) -> int | None:
+        self.has_table |= isinstance(value, BaseTabularMLP)
         if isinstance(value, BaseMLP) and value.__sklearn_is_fitted__():
             self.models.append(value)
         return 0 if isinstance(value, BaseMLP | type | types.FunctionType) else None
@@ -164,6 +168,8 @@ def _warm_saved(arguments: argparse.Namespace) -> None:
         ) from error
     if not finder.models:
         raise ValueError(f"{arguments.model} holds no fitted nbmlp estimator.")
+    if finder.has_table:
+        kernel_address("encoding")
     for model in finder.models:
         is_sparse = arguments.sparse or kept_model(model).source["is_sparse"]
         for X in _tables(arguments, np.zeros((2, model.n_features_in_)), is_sparse):

@@ -8,9 +8,10 @@ from sklearn.preprocessing import MaxAbsScaler
 
 import nbmlp
 from nbmlp.backends import cache
-from nbmlp.backends.cpu import library
+from nbmlp.backends.cpu import encoding, library
 from nbmlp.cli import main
 from nbmlp.training import predictor
+from tests.tabular.tables import regressor
 
 PLUGIN = """
     import numpy as np
@@ -136,6 +137,14 @@ def test_warmup_finds_the_networks_in_a_saved_model(warm_up, tmp_path):
     joblib.dump(model, tmp_path / "model")
     warm_up("--model", tmp_path / "model", "--dtype", "float32")
     model.predict_proba(sparse.csr_array(X)), model.predict(X)
+
+
+def test_warmup_covers_a_saved_tabular_model(warm_up, tmp_path):
+    model = regressor().fit(X, X[:, 0])
+    joblib.dump(model, tmp_path / "model")
+    warm_up("--model", tmp_path / "model", "--dtype", "float32")
+    encoding._kernel.cache_clear()
+    model.predict(X), model.predict(X[:1], return_std=True)
 
 
 @pytest.mark.parametrize(
