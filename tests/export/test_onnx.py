@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import nbmlp
 from tests.export.running import TARGETS, X, run
-from tests.versions import is_installed, needs
+from tests.versions import needs
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -112,18 +112,8 @@ def test_importing_nbmlp_imports_no_onnx(python):
     assert python("-c", code) == "set()\n"
 
 
-@needs("scikit-learn>=1.10")
-@needs("skl2onnx<1.21")
-def test_a_scikit_learn_too_new_for_skl2onnx_is_named():
-    message = r"skl2onnx.* beside scikit-learn 1\.\d+.*PassiveAggressive.*nbmlp\[onnx\]"
-    with pytest.raises(ImportError, match=message):
-        importlib.import_module("nbmlp.export.skl2onnx")
-
-
 @pytest.fixture
 def skl2onnx():
-    if is_installed("scikit-learn>=1.10") and is_installed("skl2onnx<1.21"):
-        pytest.skip("skl2onnx 1.20 needs scikit-learn<1.10")
     importlib.import_module("nbmlp.export.skl2onnx")
     return importlib.import_module("skl2onnx")
 
@@ -160,6 +150,7 @@ def test_a_data_frame_of_numbers_and_text(skl2onnx):
     check(pipeline, run(proto, {name: frame[[name]].to_numpy() for name in frame}), frame)
 
 
+@needs("scikit-learn<1.10")  # as the extra `onnx` does
 def test_a_calibrated_classifier(skl2onnx):
     model = CalibratedClassifierCV(make("multiclass"), cv=2).fit(X, TARGETS["multiclass"])
     rows = X.astype("float32")

@@ -27,11 +27,11 @@ VALUES = [-30.5, -4.3, -1, -0.5, -1e-3, -1e-9, 0, 1e-9, 1e-3, 0.4, 1, 1.5, 2, 2.
 
 def check(graph, node, inputs, X, atol=1e-5):
     write = Writer("X", X.dtype, 17)
-    write("Identity", Translation(graph, inputs, write)(node), output="result")
+    value = Translation(graph, inputs, write)(node)
     (expected,) = evaluate([node], graph.sizes | {BATCH: len(X)}, inputs, {"X": X})
-    result = {"result": Output(X.dtype, expected.shape[1:])}
+    result = {"result": (value, Output(X.dtype, expected.shape[1:]))}
     proto = onnx.helper.make_model(
-        _graph(write, Output(X.dtype, X.shape[1:]), result),
+        _graph(write, {"X": Output(X.dtype, X.shape[1:])}, result),
         opset_imports=[onnx.helper.make_opsetid("", 17)],
         ir_version=8,
     )
