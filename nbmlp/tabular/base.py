@@ -36,8 +36,6 @@ from nbmlp.training.tables import as_weights
 _SHARED = "loss", "device", "n_jobs", "max_time", "progress", "random_state"
 _MOST_ROWS, _MOST_VALUES = 2**15, 2**22  # in a block of a prediction: features, or probabilities
 Weights = NDArray[np.float64]
-
-
 Outputs = NDArray[np.float64]  # the members' mean, with a column for each class, label or target
 
 
@@ -55,7 +53,7 @@ def parts_of(model: "BaseTabularMLP") -> Parts:
 
 
 class BaseTabularMLP(BaseEstimator, abc.ABC):
-    """A bagged ensemble for a raw table. Subclasses declare the parameters and read the targets."""
+    """An ensemble for a raw table. Subclasses declare the parameters and read the targets."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_estimators": [parameters.COUNT],

@@ -118,11 +118,9 @@ class Spread(NamedTuple):
 
 def _learn_sizes(held_out: Errors, settings: dict[str, Any]) -> tuple[list[Any], Array]:
     """Fit the networks, if there are enough rows, and give each row the other half's size."""
-    errors, weights, sizes = (
-        without_wild(held_out.errors),
-        held_out.weights,
-        np.ones(held_out.y.shape),
-    )
+    errors = without_wild(held_out.errors)
+    weights = held_out.weights
+    sizes = np.ones(errors.shape)
     labels, groups = np.unique(held_out.groups, return_inverse=True)
     if held_out.n_independent < _FEWEST_FOR_SIZES or len(labels) < 2:
         return [], sizes
